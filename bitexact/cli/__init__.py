@@ -1,18 +1,24 @@
 """The command line. Commands parse, call the library and print."""
 
+from importlib import import_module
 from typing import Any
 
 import click
 
-from bitexact.cli.check import check
-from bitexact.cli.directed import coverage, unit_vectors
-from bitexact.cli.dpi import dpi
-from bitexact.cli.inspect import inspect
-from bitexact.cli.run import run
-from bitexact.cli.sweep import sweep
-from bitexact.cli.targets import targets
-from bitexact.cli.vectors import vectors
 from bitexact.errors import Error, allocating
+
+# Each command's module, which is imported only to run it or to list it.
+HOMES = {
+    "check": "check",
+    "coverage": "directed",
+    "dpi": "dpi",
+    "inspect": "inspect",
+    "run": "run",
+    "sweep": "sweep",
+    "targets": "targets",
+    "unit-vectors": "directed",
+    "vectors": "vectors",
+}
 
 
 class CouldNotRun(click.ClickException):
@@ -20,6 +26,15 @@ class CouldNotRun(click.ClickException):
 
 
 class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(HOMES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        # With all of them loaded, click can suggest what an unknown name was meant to be.
+        for name in [cmd_name] if cmd_name in HOMES else HOMES:
+            self.add_command(getattr(import_module(f"bitexact.cli.{HOMES[name]}"), name.replace("-", "_")))
+        return super().get_command(ctx, cmd_name)
+
     def invoke(self, ctx: click.Context) -> Any:
         """Status 1 means a mismatch, so nothing else may end with it, as Python and click would."""
         try:
@@ -41,9 +56,7 @@ class Commands(click.Group):
             ) from error
 
 
-@click.group(
-    cls=Commands, commands=[run, inspect, targets, vectors, unit_vectors, coverage, check, dpi, sweep]
-)
+@click.group(cls=Commands)
 @click.version_option(package_name="bitexact-sim")
 def main() -> None:
     """The golden model for integer neural-network hardware.
