@@ -16,6 +16,7 @@ FLAGS = ["-std=c11", "-O3", "-g0", "-fwrapv", "-fno-strict-aliasing", "-ffp-cont
 FLAGS += ["-fno-trapping-math", "-fno-math-errno"]
 if os.environ.get("BITEXACT_WERROR"):
     FLAGS += ["-Wall", "-Wextra", "-Werror"]
+FLAGS += os.environ.get("BITEXACT_CFLAGS", "").split()  # unlike CFLAGS, these come last
 
 # Only these files may use their instruction set; src/run.c picks one at run time.
 X86_PATHS = {
