@@ -19,6 +19,7 @@ from bitexact.trace import Trace, Tracer, counting_overflows
 if TYPE_CHECKING:
     from bitexact.backends.cuda import CudaBackend
     from bitexact.model import Model
+    from bitexact.profiling import Profile
 
 BACKENDS = ("cpu", "cuda")
 
@@ -92,6 +93,17 @@ class Simulator:
         program, owners = counting_overflows(self._lowered)
         with allocating():
             return program, owners, self._build(program)
+
+    def profile(self, *inputs: Array, runs: int = 20) -> "Profile":
+        """Each layer's best time in so many runs of one stimulus. A model's state is left as it is."""
+        from bitexact.profiling import Profiler
+
+        with allocating():
+            profiler = Profiler(self, self._lowered)
+        arrays = self._checked(inputs, stacked=False)
+        return profiler.measure(
+            partial(self._execute, profiler.executable, self._lowered.program, arrays), runs
+        )
 
     def reset(self) -> None:
         """Returns a stateful model to its state after compiling."""

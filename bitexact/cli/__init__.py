@@ -13,6 +13,7 @@ HOMES = {
     "coverage": "directed",
     "dpi": "dpi",
     "inspect": "inspect",
+    "profile": "profile",
     "run": "run",
     "sweep": "sweep",
     "targets": "targets",

@@ -28,7 +28,7 @@ from bitexact.lowering.onnxruntime import lower_by_method
 from bitexact.program import Layer, Program
 from bitexact.target import Target
 from bitexact.target.fields import nearest
-from bitexact.views import View
+from bitexact.views import Buffer, View
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,7 @@ class Lowered:
     layers: tuple[Layer, ...]
     outputs: tuple[Tensor, ...]
     tensors: dict[int, View]  # the inputs, and all that operators make, by index
+    makers: dict[Buffer, int]  # the layer that writes each buffer
     refusal: ModelError | None = None  # why a partial lowering stopped
 
 
@@ -47,11 +48,13 @@ def lower(graph: Graph, target: Target, until: int, *, partial: bool = False) ->
     inputs = tuple(builder.find(index).view for index in graph.inputs)
     layers: list[Layer] = []
     multiplies: dict[int, bool] = {}
+    makers: dict[Buffer, int] = {}
     refusal = None
     for operator in (*graph.operators[:until], *([] if partial else graph.feedback_after(until))):
         try:
-            layer = AdaptedLayer(builder, operator)
+            layer, first = AdaptedLayer(builder, operator), len(builder.primitives)
             layers.append(_lower_layer(layer))
+            makers |= {buffer: operator.index for own in builder.primitives[first:] for buffer in own.writes}
             multiplies[operator.index] = layer.weight_scales is not None
         except Error as error:
             place = f"layer {operator.index} ({operator.kind})"
@@ -79,7 +82,8 @@ def lower(graph: Graph, target: Target, until: int, *, partial: bool = False) ->
     made = [*graph.inputs, *(tensor.index for layer in layers for tensor in layer.outputs)]
     made += [index for index in builder.known if graph.tensors[index].is_variable]
     tensors = {index: builder.find(index).view for index in (*made, *graph.outputs_before(len(layers)))}
-    return Lowered(program, tuple(layers), tuple(output.tensor for output in outputs), tensors, refusal)
+    declared = tuple(output.tensor for output in outputs)
+    return Lowered(program, tuple(layers), declared, tensors, makers, refusal)
 
 
 def check_target(target: Target, layer_count: int | None = None) -> None:

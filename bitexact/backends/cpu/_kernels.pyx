@@ -5,6 +5,7 @@ cimport numpy as cnp
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from libc.stdint cimport int64_t, uintptr_t
 from libc.string cimport memcmp
+from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
 
 cnp.import_array()
 
@@ -162,6 +163,23 @@ cdef bint fits(object candidate, cnp.ndarray template, int64_t stimuli, bint sta
     )
 
 
+cdef int64_t now() noexcept nogil:
+    cdef timespec time
+    clock_gettime(CLOCK_MONOTONIC, &time)
+    return time.tv_sec * <int64_t>1000000000 + time.tv_nsec
+
+
+cdef void run_timed(bx_program program, char **slots, int threads, char *workspace, int64_t *times) noexcept nogil:
+    """One stimulus, a primitive at a time. The workspace carries the arena from each to the next."""
+    cdef int64_t index, start, count = program.primitive_count
+    program.primitive_count = 1
+    for index in range(count):
+        start = now()
+        bx_run(&program, slots, 1, threads, workspace)
+        times[index] = now() - start
+        program.primitives += 1
+
+
 cdef class Runner:
     """Runs a planned program with the GIL released. Any number of threads may call it at once."""
 
@@ -170,7 +188,7 @@ cdef class Runner:
     cdef cnp.npy_intp workspace_size
     cdef tuple inputs, outputs
     cdef object keep_alive
-    cdef cnp.ndarray idle_workspace
+    cdef cnp.ndarray idle_workspace, clock
 
     def __init__(self, path, uintptr_t primitives, primitive_count, scratch_size, arena_size, tuple inputs,
                  tuple outputs, cnp.ndarray slot_strides, threads, keep_alive):
@@ -182,6 +200,12 @@ cdef class Runner:
         self.workspace_size = threads * bx_worker_size(&self.program) + 64
         self.inputs, self.outputs = inputs, outputs
         self.keep_alive = keep_alive, slot_strides
+
+    def start_clock(self):
+        """An array in which each later run of one stimulus leaves every primitive's nanoseconds."""
+        cdef cnp.npy_intp count = self.program.primitive_count
+        self.clock = cnp.PyArray_ZEROS(1, &count, cnp.NPY_INT64, 0)
+        return self.clock
 
     def run(self, tuple inputs):
         """One stimulus's outputs. None if an input is no dense array of its kind, or if anything was counted."""
@@ -230,8 +254,12 @@ cdef class Runner:
             slots[BX_SLOT_ARRAYS + index] = cnp.PyArray_BYTES(<cnp.ndarray>inputs[index])
         for index in range(output_count):
             slots[BX_SLOT_ARRAYS + input_count + index] = cnp.PyArray_BYTES(<cnp.ndarray>outputs[index])
+        cdef int64_t *times = NULL if self.clock is None else <int64_t *>cnp.PyArray_DATA(self.clock)
         with nogil:
-            bx_run(&self.program, slots, stimuli, self.threads, aligned)
+            if times != NULL and stimuli == 1:
+                run_timed(self.program, slots, self.threads, aligned, times)
+            else:
+                bx_run(&self.program, slots, stimuli, self.threads, aligned)
         PyMem_Free(slots)
         self.idle_workspace = workspace
         return outputs

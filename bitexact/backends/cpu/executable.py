@@ -72,7 +72,8 @@ class CpuExecutable:
             threads,
             memory.keep_alive,
         )
-        self.run_one = self._runner.run
+        self.run_one, self.start_clock = self._runner.run, self._runner.start_clock
+        self.writes = [primitive.writes for primitive in primitives]  # in the order of the clock
         self._outputs, self._counter_count = program.outputs, len(counters)
         work = sum(primitive.work for primitive in planned) + 100
         self._stimuli_per_call = threads * math.ceil(NANOSECONDS_PER_CALL / work)
