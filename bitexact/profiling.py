@@ -112,7 +112,8 @@ class Profiler:
         """`run` calls `executable` on one stimulus."""
         if not isinstance(runs, int | np.integer) or runs < 1:
             raise InputError(f"runs must be a positive whole number, not {runs!r}")
-        sim, best = self._sim, np.inf
+        sim = self._sim
+        best = np.full(len(sim.layers), np.inf)
         for _ in range(runs):
             run()
             spent = np.zeros(len(sim.layers))
@@ -120,7 +121,7 @@ class Profiler:
                 # A partial model also runs the later layers that feed its state.
                 np.add.at(spent, np.minimum(np.array(layers, int), len(spent) - 1), nanoseconds)
             best = np.minimum(best, spent / 1e9)
-        total = float(np.sum(best)) or 1.0
+        total = float(best.sum()) or 1.0
         profiles = [
             LayerProfile(
                 layer.index,
@@ -130,7 +131,7 @@ class Profiler:
                 seconds / total,
                 layer.macs,
             )
-            for layer, seconds in zip(sim.layers, np.asarray(best).tolist(), strict=True)
+            for layer, seconds in zip(sim.layers, best.tolist(), strict=True)
         ]
         return Profile(sim.model.name, sim.target.name, sim.cpu_path, int(sim.threads), int(runs), profiles)
 
