@@ -1,28 +1,29 @@
 /* An ordered sum: products pass through a chain of registers, for BX_CHAIN_WIDTH outputs abreast.
  *
- * The back end that includes this defines that width, BX_INLINE, BX_VECTOR_LOOP, BX_STAGE_LOOP and a
- * bx_ordered_sum with lanes, skips_padding, order_free, stage_count and stages. A chain starts as zeros. */
+ * The back end that includes this defines that width, BX_INLINE, BX_VECTOR_LOOP, BX_STAGE_LOOP, a chain_word
+ * that holds every sum, and a bx_ordered_sum with lanes, skips_padding, order_free, stage_count and stages.
+ * A chain starts as zeros. */
 
 typedef struct {
-    int64_t group[BX_CHAIN_WIDTH];
-    int64_t registers[BX_MAX_SUM_STAGES][BX_CHAIN_WIDTH];
-    int64_t overflowed[BX_CHAIN_WIDTH]; /* not 0 once any register changed a sum */
+    chain_word group[BX_CHAIN_WIDTH];
+    chain_word registers[BX_MAX_SUM_STAGES][BX_CHAIN_WIDTH];
+    chain_word overflowed[BX_CHAIN_WIDTH]; /* not 0 once any register changed a sum */
     int64_t group_products, stage_products[BX_MAX_SUM_STAGES];
 } sum_chain;
 
-BX_INLINE void add_and_fit(int64_t *__restrict held, int64_t *__restrict addend,
-                           int64_t *__restrict overflowed, bx_sum_stage stage, bx_overflow mode) {
+BX_INLINE void add_and_fit(chain_word *__restrict held, chain_word *__restrict addend,
+                           chain_word *__restrict overflowed, bx_sum_stage stage, bx_overflow mode) {
     BX_VECTOR_LOOP
     for (int lane = 0; lane < BX_CHAIN_WIDTH; lane++) {
-        int64_t sum = held[lane] + addend[lane];
-        held[lane] = bx_fit(sum, stage.low, stage.high, mode);
+        chain_word sum = held[lane] + addend[lane];
+        held[lane] = bx_fit(sum, (chain_word)stage.low, (chain_word)stage.high, mode);
         overflowed[lane] |= held[lane] ^ sum;
         addend[lane] = 0;
     }
 }
 
 /* Adds `addend` into a stage's register, and clears it. */
-BX_INLINE void absorb(sum_chain *chain, const bx_ordered_sum *sum, int64_t index, int64_t *addend) {
+BX_INLINE void absorb(sum_chain *chain, const bx_ordered_sum *sum, int64_t index, chain_word *addend) {
     bx_sum_stage stage = sum->stages[index];
     if (stage.overflow == BX_WRAP)
         add_and_fit(chain->registers[index], addend, chain->overflowed, stage, BX_WRAP);
@@ -34,7 +35,8 @@ BX_INLINE void absorb(sum_chain *chain, const bx_ordered_sum *sum, int64_t index
 
 /* Passes the open group on, and after it each partial sum that is full, or all of them. */
 BX_INLINE void spill(sum_chain *chain, const bx_ordered_sum *sum, bool everything) {
-    int64_t *addend = chain->group, *products = &chain->group_products;
+    chain_word *addend = chain->group;
+    int64_t *products = &chain->group_products;
     BX_STAGE_LOOP
     for (int64_t index = 0; index < sum->stage_count; index++) {
         if (*products > 0)
@@ -47,14 +49,14 @@ BX_INLINE void spill(sum_chain *chain, const bx_ordered_sum *sum, bool everythin
     }
 }
 
-BX_INLINE void add_bias(sum_chain *chain, const bx_ordered_sum *sum, const int64_t *bias) {
-    int64_t addend[BX_CHAIN_WIDTH];
+BX_INLINE void add_bias(sum_chain *chain, const bx_ordered_sum *sum, const chain_word *bias) {
+    chain_word addend[BX_CHAIN_WIDTH];
     for (int lane = 0; lane < BX_CHAIN_WIDTH; lane++)
         addend[lane] = bias[lane];
     absorb(chain, sum, sum->stage_count - 1, addend);
 }
 
-BX_INLINE void start_chain(sum_chain *chain, const bx_ordered_sum *sum, const int64_t *first_bias) {
+BX_INLINE void start_chain(sum_chain *chain, const bx_ordered_sum *sum, const chain_word *first_bias) {
     if (!sum->order_free)
         add_bias(chain, sum, first_bias);
     else
@@ -63,8 +65,8 @@ BX_INLINE void start_chain(sum_chain *chain, const bx_ordered_sum *sum, const in
 }
 
 /* One tap's product for each output. */
-BX_INLINE void add_products(sum_chain *chain, const bx_ordered_sum *sum, const int64_t *__restrict products,
-                            bool restarts, bool is_padding) {
+BX_INLINE void add_products(sum_chain *chain, const bx_ordered_sum *sum,
+                            const chain_word *__restrict products, bool restarts, bool is_padding) {
     if (restarts)
         spill(chain, sum, true);
     if (sum->skips_padding && is_padding)
@@ -76,7 +78,7 @@ BX_INLINE void add_products(sum_chain *chain, const bx_ordered_sum *sum, const i
 }
 
 /* Leaves the sums in the last stage's register. */
-BX_INLINE void end_chain(sum_chain *chain, const bx_ordered_sum *sum, const int64_t *last_bias) {
+BX_INLINE void end_chain(sum_chain *chain, const bx_ordered_sum *sum, const chain_word *last_bias) {
     spill(chain, sum, true);
     add_bias(chain, sum, last_bias);
 }

@@ -1,6 +1,7 @@
 /* Sums whose order matters, one product at a time through a chain of registers, a strip of channels abreast.
  */
 
+typedef int64_t chain_word;
 #define BX_CHAIN_WIDTH BX_STRIP
 #define BX_STAGE_LOOP
 #include "../chain.h"
