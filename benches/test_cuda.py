@@ -4,6 +4,7 @@ Arrays start and end on the device, and each timed call waits for it. Ratios abo
 """
 
 import importlib
+import os
 from functools import partial
 
 import numpy as np
@@ -29,6 +30,15 @@ NETWORKS = {
     "1x1, 14x14, 1024 to 256": lambda: Network((1, 14, 14, 1024)).conv(256),
     "depthwise 3x3, 56x56, 144": lambda: Network((1, 56, 56, 144)).depthwise(3, 1, "RELU6"),
     "MobileNetV2, 224x224": mobilenet,
+}
+SATURATING = {"bits": 16, "overflow": "saturate"}
+TARGETS = {
+    "tflite-micro": "tflite-micro",
+    "16 bits, saturating after each product": bx.Target(accumulator=SATURATING),
+    "the same after each 8 products": bx.Target(accumulator=SATURATING | {"lanes": 8}),
+    "16-bit partial sums of 32 products": bx.Target(
+        accumulator={"partial_sums": [SATURATING | {"products": 32}]}
+    ),
 }
 LAYOUTS = {"PyTorch NCHW": "contiguous_format", "PyTorch NHWC": "channels_last"}
 
@@ -135,3 +145,16 @@ def test_against_cublas(products, contender, torch, race):
         assert torch.equal(torch.from_dlpack(work()[0]).flatten(0, 1), cublas())
     table = f"{MATMUL_SIZE}-cubed matrix products on an {torch.cuda.get_device_name()}; the aim is 0.5x"
     race(table, f"{products} in a call", contender, waiting(torch, work))
+
+
+@pytest.mark.parametrize("backend", ["cuda", "cpu"])
+@pytest.mark.parametrize("target", TARGETS)
+def test_against_the_cpu(target, backend, torch, race):
+    """As a regression runs: from NumPy arrays to NumPy arrays, so the transfers count."""
+    network, threads = mobilenet(), os.cpu_count()
+    model, stimuli = network.model(), network.stimuli(BATCH)
+    work = partial(model.compile(TARGETS[target], backend, threads).run_many, *stimuli)
+    if backend == "cuda":
+        assert_same_outputs(work(), model.compile(TARGETS[target], threads=threads).run_many(*stimuli))
+    table = f"MobileNetV2, {BATCH} stimuli from the host, on an {torch.cuda.get_device_name()}"
+    race(table, target, "GPU" if backend == "cuda" else f"{threads} CPU threads", work)

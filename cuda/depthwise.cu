@@ -21,14 +21,9 @@ extern "C" __global__ void __launch_bounds__(THREADS) depthwise(const Arguments 
         const uint32_t line = corner.offset + down * arguments.width * arguments.channels + first_channel;
         Pack<Input, RUN> inputs[COLUMNS];
         BX_UNROLL
-        for (int column = 0; column < COLUMNS; column++) {
-            BX_UNROLL
-            for (int lane = 0; lane < RUN; lane++)
-                inputs[column].items[lane] = (Input)arguments.padding_value;
-            if (is_inside(arguments, corner, down, column))
-                inputs[column] =
-                    *(const Pack<Input, RUN> *)(arguments.input + (line + column * arguments.channels));
-        }
+        for (int column = 0; column < COLUMNS; column++)
+            inputs[column] = read_run(arguments, line + column * arguments.channels,
+                                      is_inside(arguments, corner, down, column));
         BX_UNROLL
         for (int tap = 0; tap < FILTER_WIDTH; tap++) {
             const Sums weights =
@@ -44,10 +39,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) depthwise(const Arguments 
     }
 
     const Run run = run_from(arguments, first_channel);
-    const Sums starts = starts_of(arguments, run, 0);
-    BX_UNROLL
-    for (int pixel = 0; pixel < PIXELS; pixel++)
-        if (first_column + pixel < arguments.output_width)
-            finish_modular(arguments, run, row * arguments.output_width + first_column + pixel, starts,
-                           sums[pixel]);
+    const Pixels pixels = {row * arguments.output_width + first_column, 1,
+                           arguments.output_width - first_column};
+    finish_modular(arguments, run, pixels, starts_of(arguments, run, 0), sums);
 }

@@ -10,6 +10,11 @@ struct Run {
     Channel constants[RUN];
 };
 
+/* A thread finishes several pixels at once, which share its branches. Only the first `count` are stored. */
+struct Pixels {
+    uint32_t first, step, count;
+};
+
 BX_INLINE Run run_from(const Arguments &arguments, uint32_t first) {
     Run run;
     run.first = first;
@@ -21,34 +26,48 @@ BX_INLINE Run run_from(const Arguments &arguments, uint32_t first) {
     return run;
 }
 
+BX_INLINE uint32_t index_of(const Arguments &arguments, const Run &run, const Pixels &pixels, int pixel) {
+    return (pixels.first + pixel * pixels.step) * arguments.output_channels + run.first;
+}
+
 template <class Item>
-BX_INLINE void store_run(const Arguments &arguments, const Run &run, Item *to, const int64_t (&values)[RUN]) {
-    Pack<Item, RUN> pack;
-    BX_UNROLL
-    for (int lane = 0; lane < RUN; lane++)
-        pack.items[lane] = narrow<Item>(values[lane]);
+BX_INLINE void store_runs(const Arguments &arguments, const Run &run, const Pixels &pixels, Item *tensor,
+                          const Pack<Item, RUN> (&packs)[PIXELS]) {
     if (arguments.output_channels % RUN == 0) {
-        *(Pack<Item, RUN> *)to = pack;
+        BX_UNROLL
+        for (int pixel = 0; pixel < PIXELS; pixel++)
+            if (pixel < pixels.count)
+                *(Pack<Item, RUN> *)(tensor + index_of(arguments, run, pixels, pixel)) = packs[pixel];
         return;
     }
     BX_UNROLL
-    for (int lane = 0; lane < RUN; lane++)
-        if (run.first + lane < arguments.output_channels)
-            to[lane] = pack.items[lane];
+    for (int item = 0; item < PIXELS * RUN; item++) {
+        const int pixel = item / RUN, lane = item % RUN;
+        if (pixel < pixels.count && run.first + lane < arguments.output_channels)
+            tensor[index_of(arguments, run, pixels, pixel) + lane] = packs[pixel].items[lane];
+    }
 }
 
 /* A tensor that nothing reads has no address. */
-BX_INLINE void finish(const Arguments &arguments, const Run &run, uint32_t pixel,
-                      const int64_t (&sums)[RUN]) {
-    const uint32_t index = pixel * arguments.output_channels + run.first;
-    if (arguments.accumulators)
-        store_run(arguments, run, arguments.accumulators + index, sums);
+template <class Sum>
+BX_INLINE void finish(const Arguments &arguments, const Run &run, const Pixels &pixels,
+                      const Sum (&sums)[PIXELS * RUN]) {
+    if (arguments.accumulators) {
+        Pack<Accumulator, RUN> accumulators[PIXELS];
+        BX_UNROLL
+        for (int item = 0; item < PIXELS * RUN; item++)
+            accumulators[item / RUN].items[item % RUN] = (Accumulator)sums[item];
+        store_runs(arguments, run, pixels, arguments.accumulators, accumulators);
+    }
     if (!arguments.output)
         return;
-    int64_t results[RUN];
+    Pack<Output, RUN> outputs[PIXELS];
     BX_UNROLL
-    for (int lane = 0; lane < RUN; lane++)
-        results[lane] =
-            output_steps(arguments, run.constants[lane], sums[lane], index % arguments.output_size + lane);
-    store_run(arguments, run, arguments.output + index, results);
+    for (int item = 0; item < PIXELS * RUN; item++) {
+        const int pixel = item / RUN, lane = item % RUN;
+        const uint32_t position = index_of(arguments, run, pixels, pixel) % arguments.output_size + lane;
+        outputs[pixel].items[lane] =
+            narrow<Output>(output_steps(arguments, run.constants[lane], sums[item], position));
+    }
+    store_runs(arguments, run, pixels, arguments.output, outputs);
 }

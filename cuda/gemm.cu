@@ -27,15 +27,20 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) gemm(cons
     __syncthreads();
 
     /* Read back by rows, the sums are stored in whole lines, and each channel's constants are read once. */
-    constexpr int RUNS = TILE_COLUMNS / RUN;
+    constexpr int RUNS = TILE_COLUMNS / RUN, STEP = THREADS / RUNS;
+    static_assert(TILE_ROWS % (PIXELS * STEP) == 0);
     const uint32_t column = threadIdx.x % RUNS * RUN;
     if (first_channel + column >= arguments.output_channels)
         return;
     const Run run = run_from(arguments, first_channel + column);
     const Sums starts = starts_of(arguments, run, set);
-    BX_UNROLL_TWICE
-    for (uint32_t row = threadIdx.x / RUNS; row < rows; row += THREADS / RUNS) {
-        const Sums sums = *(const Sums *)tile_sums(row, column);
-        finish_modular(arguments, run, first_pixel + row, starts, sums);
+    BX_KEEP_LOOP
+    for (uint32_t row = threadIdx.x / RUNS; row < rows; row += PIXELS * STEP) {
+        Sums sums[PIXELS];
+        BX_UNROLL
+        for (int pixel = 0; pixel < PIXELS; pixel++)
+            sums[pixel] = *(const Sums *)tile_sums(row + pixel * STEP, column);
+        finish_modular(arguments, run, {first_pixel + row, STEP, (rows - row + STEP - 1) / STEP}, starts,
+                       sums);
     }
 }

@@ -11,13 +11,14 @@ BX_INLINE uint32_t shared_address(uint32_t place) {
     return (uint32_t)__cvta_generic_to_shared(shared_memory()) + place;
 }
 
-/* Starts a copy of 4 or 16 aligned bytes. Before sm_80 it is done at once. */
+/* Starts a copy of 4, 8 or 16 aligned bytes. Before sm_80 it is done at once. */
 template <int BYTES> BX_INLINE void copy_to_shared(uint32_t place, const void *from) {
 #if __CUDA_ARCH__ >= 800
     if (BYTES == 16)
         asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(place)), "l"(from));
     else
-        asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(shared_address(place)), "l"(from));
+        asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(shared_address(place)), "l"(from),
+                     "n"(BYTES));
 #else
     using Bytes = Pack<uint32_t, BYTES / 4>;
     *(Bytes *)(shared_memory() + place) = *(const Bytes *)from;
@@ -72,4 +73,10 @@ template <bool SIGNED> BX_INLINE uint32_t dot_bytes(uint32_t a, uint32_t b, uint
     else
         asm("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b));
     return sum;
+}
+
+/* a * b + c. Left to itself, the compiler widens a factor before a loop, and then multiplies in 64 bits. */
+BX_INLINE int64_t multiply_add_wide(int32_t a, int32_t b, int64_t c) {
+    asm("mad.wide.s32 %0, %1, %2, %0;" : "+l"(c) : "r"(a), "r"(b));
+    return c;
 }

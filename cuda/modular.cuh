@@ -11,13 +11,13 @@ BX_INLINE Sums starts_of(const Arguments &arguments, const Run &run, uint32_t se
     return starts;
 }
 
-BX_INLINE void finish_modular(const Arguments &arguments, const Run &run, uint32_t pixel, const Sums &starts,
-                              const Sums &sums) {
-    int64_t wrapped[RUN];
+BX_INLINE void finish_modular(const Arguments &arguments, const Run &run, const Pixels &pixels,
+                              const Sums &starts, const Sums (&sums)[PIXELS]) {
+    int32_t wrapped[PIXELS * RUN];
     BX_UNROLL
-    for (int lane = 0; lane < RUN; lane++) {
-        const int32_t sum = (int32_t)(starts.items[lane] + sums.items[lane]);
-        wrapped[lane] = WRAPS ? (int32_t)bx_fit(sum, arguments.low, arguments.high, BX_WRAP) : sum;
+    for (int item = 0; item < PIXELS * RUN; item++) {
+        const int32_t sum = (int32_t)(starts.items[item % RUN] + sums[item / RUN].items[item % RUN]);
+        wrapped[item] = WRAPS ? (int32_t)bx_fit(sum, arguments.low, arguments.high, BX_WRAP) : sum;
     }
-    finish(arguments, run, pixel, wrapped);
+    finish(arguments, run, pixels, wrapped);
 }

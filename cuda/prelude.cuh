@@ -7,7 +7,6 @@
 
 #define BX_INLINE static __device__ __forceinline__
 #define BX_UNROLL _Pragma("unroll")
-#define BX_UNROLL_TWICE _Pragma("unroll 2")
 #define BX_KEEP_LOOP _Pragma("unroll 1")
 #define BX_VECTOR_LOOP BX_UNROLL
 

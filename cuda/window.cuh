@@ -27,3 +27,8 @@ BX_INLINE Corner corner_of(const Arguments &arguments, uint32_t pixel) {
 BX_INLINE bool is_inside(const Arguments &arguments, const Corner &corner, uint32_t row, uint32_t column) {
     return (corner.top + row < arguments.height) & (corner.left + column < arguments.width);
 }
+
+/* A run of channels in one load. Padding is read too, since merging it in would take the bytes apart. */
+BX_INLINE Pack<Input, RUN> read_run(const Arguments &arguments, uint32_t offset, bool inside) {
+    return *(const Pack<Input, RUN> *)(inside ? arguments.input + offset : arguments.padding_run);
+}

@@ -1,12 +1,13 @@
 """Each convolution kernel at sizes around its tile, with a check that it is the one that ran."""
 
 import itertools
+from functools import partial
 
 import numpy as np
 import pytest
 
 import bitexact as bx
-from bitexact.backends.cuda.convolutions import DEPTHWISE_PIXELS
+from bitexact.backends.cuda.convolutions import PIXELS
 from bitexact.backends.cuda.device import Device
 from bitexact.backends.cuda.tiles import LARGE, MEDIUM, NARROW, SHORTEST_LARGE_FILTER
 from tests.cuda.comparison import assert_equals_cpu, codes
@@ -70,7 +71,7 @@ def test_ragged_large_tiles(launched):
 def test_tiles_that_span_padded_images_and_stimuli(depth, size, stride, dtype, path, launched):
     check(Network((2, 9, 7, depth), dtype).conv(20, size, stride), stimuli=5)
     assert_ran(
-        launched, "gemm", CHUNK=4 if depth % 16 else 16, CENTRED=dtype == "uint8", USES_MMA=path == "mma"
+        launched, "gemm", CHUNK={3: 4, 24: 8}.get(depth, 16), CENTRED=dtype == "uint8", USES_MMA=path == "mma"
     )
 
 
@@ -78,7 +79,7 @@ def test_tiles_that_span_padded_images_and_stimuli(depth, size, stride, dtype, p
     ("size", "stride", "dtype"), [(3, 1, "int8"), (3, 2, "uint8"), (5, 2, "int8"), (7, 1, "int8")]
 )
 def test_ragged_depthwise_rows(size, stride, dtype, launched):
-    for width, channels in itertools.product((*around(2 * DEPTHWISE_PIXELS), 13, 19), (4, 36)):
+    for width, channels in itertools.product((*around(2 * PIXELS), 13, 19), (4, 36)):
         check(Network((2, 5, width, channels), dtype).depthwise(size, stride), stimuli=3)
         assert_ran(launched, "depthwise", FILTER_WIDTH=size, STRIDE=stride)
 
@@ -115,3 +116,17 @@ def test_single_operators_take_the_back_end(launched):
     actual = bx.ops.conv2d_transpose(x, weights, backend="cuda", **options)
     assert_same_array(actual, bx.ops.conv2d_transpose(x, weights, **options), "the accumulator")
     assert_ran(launched, "gemm")
+
+
+@pytest.mark.parametrize(("bits", "word"), [(16, "int32_t"), (31, "int32_t"), (32, "int64_t")])
+def test_ragged_ordered_sums_keep_to_32_bits_only_where_those_suffice(bits, word, launched):
+    """The biases start each sum at an end of its register, and half of the products push it further."""
+    rng = np.random.default_rng(0)
+    target = bx.Target(accumulator={"bits": bits, "overflow": "saturate"})
+    for rows, channels in zip((5, 7, 8, 9), (7, 8, 9, 21), strict=True):
+        a, b = codes(rng, (3, rows, 19), "int8"), codes(rng, (19, channels), "int8")
+        bias = rng.choice([-(2 ** (bits - 1)), 2 ** (bits - 1) - 1], channels).astype(np.int32)
+        model = bx.ops.model(partial(bx.ops.matmul, b=b, bias=bias), a[0])
+        assert assert_equals_cpu(model, [a], target).layers[0].overflows
+        assert_ran(launched, "ordered", RUN=8, PIXELS=4)
+        assert f"using chain_word = {word};" in launched[-1][-1].source

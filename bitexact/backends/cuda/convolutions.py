@@ -7,21 +7,21 @@ from dataclasses import dataclass
 import numpy as np
 
 from bitexact.backends.arena import round_up
+from bitexact.backends.cuda.chains import plan_chain
 from bitexact.backends.cuda.kernel import Kernel, PerStimulus, ceil_divide
 from bitexact.backends.cuda.packing import Packer
 from bitexact.backends.cuda.steps import StepWriter
 from bitexact.backends.cuda.tiles import Hardware, choose_tile
-from bitexact.backends.selection import c_name
-from bitexact.backends.sums import NEVER, first_and_last_bias, is_modular, ordered_taps, summation_of
+from bitexact.backends.sums import first_and_last_bias, is_modular, ordered_taps, summation_of
 from bitexact.backends.windows import window_fields
 from bitexact.errors import ModelError
 from bitexact.graph import Array, Shape
-from bitexact.program import Convolution, Counter, Summation
+from bitexact.program import Convolution, Counter
 from bitexact.steps import INT32, integer_range, type_range
 from bitexact.views import Buffer, View
 
 RUN = 4  # neighbouring channels that a thread finishes
-DEPTHWISE_PIXELS = 4
+PIXELS = 4  # and the pixels whose runs it finishes at once
 WIDEST_DEPTHWISE_FILTER = 7  # a row of wider or sparser windows does not fit the registers
 LONGEST_DEPTHWISE_STRIDE = 2
 
@@ -42,13 +42,10 @@ class ConvolutionPlanner:
             reach = layer.output.shape[1 + axis] * window.stride[axis] + window.span[axis]
             if max(reach, layer.input.shape[1 + axis]) + abs(window.pad_before[axis]) > INT32[1]:
                 raise ModelError("a convolution's windows reach over 2^31 pixels, the limit on a GPU")
-        lowest, highest = type_range(layer.input.dtype)
-        counted = layer.overflows in self.counters
-        if not is_modular(layer, counted=counted) or not lowest <= layer.padding_value <= highest:
+        if not is_modular(layer, counted=layer.overflows in self.counters) or not _pads_with_a_code(layer):
             return self._ordered()
         if (
-            layer.groups == layer.channels == layer.input.shape[3]
-            and layer.channels % RUN == 0
+            _reads_runs(layer)
             and layer.fixed_weights is not None
             and window.size[1] == window.span[1] <= WIDEST_DEPTHWISE_FILTER
             and window.stride[1] <= LONGEST_DEPTHWISE_STRIDE
@@ -63,7 +60,7 @@ class ConvolutionPlanner:
         layer, packer = self.layer, self.packer
         height, width, true_depth = layer.filter_shape
         depth = round_up(true_depth, 4)
-        chunk = 4 if depth % 16 else 16
+        chunk = math.gcd(depth, 16)
         tile = choose_tile(
             self.hardware, layer.channels, height * width * depth, plain=chunk == 16 and not centre
         )
@@ -100,9 +97,9 @@ class ConvolutionPlanner:
     def _depthwise(self) -> Kernel:
         layer, window = self.layer, self.layer.window
         batch, height, width, channels = layer.output.shape
-        threads = batch * height * ceil_divide(width, DEPTHWISE_PIXELS) * (channels // RUN)
+        threads = batch * height * ceil_divide(width, PIXELS) * (channels // RUN)
         kernel = Kernel.over("depthwise", threads)
-        kernel.define(PIXELS=DEPTHWISE_PIXELS, STRIDE=window.stride[1], FILTER_WIDTH=window.size[1])
+        kernel.define(STRIDE=window.stride[1], FILTER_WIDTH=window.size[1])
         self._describe(kernel, self.packer.whole(layer.input)).define_channel()
         kernel.reads(self.packer.tap_rows(layer, np.arange(math.prod(window.size)), channels), "weights")
         kernel.numbers(
@@ -113,9 +110,12 @@ class ConvolutionPlanner:
 
     def _ordered(self) -> Kernel:
         layer, summation = self.layer, summation_of(self.layer)
-        pixels, channels = layer.output.size // layer.channels, round_up(layer.channels, RUN)
-        kernel = Kernel.over("ordered", pixels * channels // RUN)
-        steps = self._describe(kernel, self.packer.whole(layer.input))
+        counted = layer.overflows in self.counters
+        chain = plan_chain(layer, summation, counted=counted)
+        channels, sets = round_up(layer.channels, chain.run), layer.weights.shape[0]
+        rows = layer.output.size // layer.channels // sets
+        kernel = Kernel.over("ordered", sets * ceil_divide(rows, chain.pixels) * channels // chain.run)
+        steps = self._describe(kernel, self.packer.whole(layer.input), chain.run, chain.pixels)
         steps.define_function("product_steps", "product", summation.product)
         steps.define_channel()
         taps = _taps(layer, layer.input.shape, layer.filter_shape, summation.order, summation.restarts)
@@ -124,12 +124,13 @@ class ConvolutionPlanner:
         for name, bias in zip(
             ("first_bias", "last_bias"), first_and_last_bias(layer, summation), strict=True
         ):
-            kernel.reads(bias.astype(np.int64), name)
-        rows, sets = self._problems()
+            kernel.reads(bias.astype(chain.word), name)
+        kernel.define(GROUPED=layer.groups > 1, PADDED=_reads_padding(layer), COUNTED=counted)
+        kernel.define(READS_RUNS=_reads_runs(layer))
         kernel.numbers(
-            pixels=PerStimulus(pixels),
+            problems=PerStimulus(sets),
             problem_rows=rows,
-            sets=sets,
+            sets=self._problems()[1],
             tap_count=len(taps),
             group_inputs=layer.filter_shape[2],
             group_outputs=layer.channels // layer.groups,
@@ -137,7 +138,7 @@ class ConvolutionPlanner:
         )
         kernel.numbers("int32_t", input_offset=layer.input_offset)
         kernel.counts(layer.overflows, self.counters, "overflows")
-        _describe_chain(kernel, summation)
+        chain.describe(kernel)
         return kernel
 
     def _problems(self) -> tuple[int | PerStimulus, int | PerStimulus]:
@@ -148,12 +149,13 @@ class ConvolutionPlanner:
             return PerStimulus(rows), 1
         return rows, sets if layer.weights.is_constant else PerStimulus(sets)
 
-    def _describe(self, kernel: Kernel, image: View) -> StepWriter:
+    def _describe(self, kernel: Kernel, image: View, run: int = RUN, pixels: int = PIXELS) -> StepWriter:
         """What window.cuh and finish.cuh need."""
         layer = self.layer
-        kernel.define(RUN=RUN)
+        kernel.define(RUN=run, PIXELS=pixels)
         kernel.alias(Input=image.dtype, Output=layer.output.dtype, Accumulator=layer.accumulators.dtype)
         kernel.reads(image, "input")
+        kernel.reads(np.full(run, layer.padding_value).astype(image.dtype), "padding_run")
         keeps_sums = layer.accumulators.buffer in self.wanted
         is_raw = layer.output.buffer is layer.accumulators.buffer
         keeps_output = layer.output.buffer in self.wanted and not is_raw
@@ -174,17 +176,29 @@ class ConvolutionPlanner:
         kernel.reads(self.packer.starts(self.layer, excess), "starts")
 
 
-def _describe_chain(kernel: Kernel, summation: Summation) -> None:
-    stages = summation.registers
-    overflows = ", ".join(c_name(stage.overflow) for stage in stages)
-    kernel.define(STAGE_COUNT=len(stages), STAGE_OVERFLOWS=f"{{{overflows}}}")
-    kernel.numbers(
-        lanes=summation.lanes, skips_padding=summation.skips_padding, order_free=summation.is_order_free
-    )
-    kernel.lists(
-        stage_lows=[stage.low for stage in stages],
-        stage_highs=[stage.high for stage in stages],
-        stage_products=[stage.products or NEVER for stage in stages],
+def _pads_with_a_code(layer: Convolution) -> bool:
+    lowest, highest = type_range(layer.input.dtype)
+    return lowest <= layer.padding_value <= highest
+
+
+def _reads_runs(layer: Convolution) -> bool:
+    """Whether each run of outputs multiplies a run of inputs, which one load can read."""
+    depthwise = layer.groups == layer.channels == layer.input.shape[3]
+    return depthwise and layer.channels % RUN == 0 and _pads_with_a_code(layer)
+
+
+def _reads_padding(layer: Convolution) -> bool:
+    window = layer.window
+    return any(
+        before > 0 or (outputs - 1) * stride + span - before > inputs
+        for inputs, outputs, stride, span, before in zip(
+            layer.input.shape[1:3],
+            layer.output.shape[1:3],
+            window.stride,
+            window.span,
+            window.pad_before,
+            strict=True,
+        )
     )
 
 

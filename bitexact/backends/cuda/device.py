@@ -106,11 +106,11 @@ class Device:
             raise InputError(f"an input is on GPU {number}, and the simulator on GPU {self._card.id}")
         if self.holds(array):
             return array
-        with self.working():
-            try:
+        try:
+            with self.cupy.cuda.Device(self._card.id):
                 return self.cupy.from_dlpack(array)
-            except (BufferError, TypeError, ValueError) as error:
-                raise InputError(f"an input cannot be shared through DLPack: {error}") from error
+        except (BufferError, RuntimeError, TypeError, ValueError) as error:
+            raise InputError(f"an input cannot be shared through DLPack: {error}") from error
 
     def dense(self, array: Array | DeviceArray) -> DeviceArray:
         """The array on the device, in row-major order and aligned for the widest loads."""

@@ -62,6 +62,7 @@ class CudaExecutable:
         largest = max((buffer.size for buffer in [*arrays, *starts]), default=1)
         self._most_indexable = MAX_ELEMENTS // max(largest, 1)
         self._bytes_per_stimulus = max(self._arena_size + sum(map(_bytes, arrays)) + 8 * len(counters), 1)
+        self._largest_batch = 1  # that has fitted the memory
 
     def run_one(self, inputs: tuple[object, ...], /) -> None:
         return None
@@ -81,6 +82,7 @@ class CudaExecutable:
                     self._run_batch(
                         [array[part] for array in inputs], [array[part] for array in outputs], counters[part]
                     )
+                    self._largest_batch = max(self._largest_batch, batch)
                     start = part.stop
                 except MemoryError:
                     # The free memory was in pieces, or another process has taken it since.
@@ -91,25 +93,22 @@ class CudaExecutable:
 
     def _batch_size(self, stimuli: int) -> int:
         most = min(self._most_indexable, MOST_BATCH_BYTES // self._bytes_per_stimulus, stimuli)
-        if most <= 1:
-            return 1
+        if most <= self._largest_batch:
+            return max(most, 1)  # asking the driver takes longer than a small run
         return max(min(most, int(self._device.free_bytes() * USABLE_SHARE) // self._bytes_per_stimulus), 1)
 
     def _run_batch(self, inputs: Sequence[Any], outputs: Sequence[Any], counters: Array) -> None:
         device, cupy, stimuli = self._device, self._device.cupy, len(counters)
+        # First, or the pool would cut smaller arrays from the block that the last batch's arena left.
+        arena = cupy.empty(stimuli * self._arena_size, np.uint8)
         results: list[DeviceArray] = [
             output
             if device.holds(output) and device.is_dense(output)
             else cupy.empty(output.shape, output.dtype)
             for output in outputs
         ]
-        counted = cupy.zeros(counters.shape, np.int64)
-        arrays = [
-            cupy.empty(stimuli * self._arena_size, np.uint8),
-            counted,
-            *map(device.dense, inputs),
-            *results,
-        ]
+        counted = cupy.zeros(counters.shape, np.int64) if counters.size else arena
+        arrays = [arena, counted, *map(device.dense, inputs), *results]
         bases = np.array([0, *(array.data.ptr for array in arrays)], np.int64)
         words = bases[self._slots] + self._fixed + self._per_stimulus * stimuli
         for kernel, function, end in zip(self.kernels, self._functions, self._ends, strict=True):

@@ -94,16 +94,17 @@ class StepWriter:
 
         if fields["left"].any():
             value = _call("shift_left", value, varying(fields["left"]))
-        product = self._assign(_call("multiply_narrow", value, varying(fields["multiplier"])))
-        total = _call("add", product, varying(fields["addend"], wide=True))
+        product = f"multiply_add_wide({value}, {varying(fields['multiplier'])}"
+        total = f"{product}, {varying(fields['addend'], wide=True)})"
         if corrects:
-            tested = _call("add", product, varying(fields["probe"], wide=True))
+            tested = f"{product}, {varying(fields['probe'], wide=True)})"
             if (fields["mask"] > 0).any():
                 to_sign = np.array([64 - (int(mask) % 2**64).bit_length() for mask in fields["mask"]])
                 tested = _call("shift_left", tested, varying(to_sign))
             correction = _call("select_negative", tested, varying(fields["correction"], wide=True), "0")
             total = _call("add", total, correction)
-        scaled = self._assign(_call("shift_right", total, varying(fields["right"] + 32)))
+        high_word = "(int32_t)" + _call("shift_right", total, "32")
+        scaled = self._assign(f"{high_word} >> {varying(fields['right'])}")
         moved = "(int32_t)" + _call("add", scaled, varying(fields["offset"]))
         low, high = (self._constant(fields[name].astype(np.int32)) for name in ("low", "high"))
         return f"min(max({moved}, {low}), {high})"  # the compiler does not narrow bx_clamp

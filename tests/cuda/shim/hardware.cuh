@@ -29,3 +29,7 @@ template <bool SIGNED> BX_INLINE uint32_t dot_bytes(uint32_t a, uint32_t b, uint
         sum += (SIGNED ? (int8_t)(a >> shift) : (uint8_t)(a >> shift)) * (int8_t)(b >> shift);
     return sum;
 }
+
+BX_INLINE int64_t multiply_add_wide(int32_t a, int32_t b, int64_t c) {
+    return (int64_t)a * b + c;
+}
