@@ -136,6 +136,7 @@ def test_json_report(run_check, vectors, tmp_path):
         "target": "tflite-micro",
         "stimuli": 2,
         "first_wrong_layer": 0,
+        "diagnosis": None,
         "results": [
             {
                 "dump": str(tmp_path / "dump.hex"),

@@ -33,7 +33,7 @@ def assert_equal(actual: ArrayLike, expected: ArrayLike) -> None:
         raise AssertionError(f"shapes differ: expected {expected.shape}, actual {actual.shape}")
     if expected.size == 0:
         raise AssertionError(f"there is nothing to compare: both have the shape {expected.shape}")
-    differs = _differences(actual, expected)
+    differs = differences(actual, expected)
     if not differs.any():
         return
     lines = [f"{np.count_nonzero(differs):,} of {expected.size:,} values differ; the first:"]
@@ -49,7 +49,7 @@ def _is_array_list(given: object) -> TypeGuard[Sequence[NDArray[Any]]]:
     )
 
 
-def _differences(actual: NDArray[Any], expected: NDArray[Any]) -> NDArray[np.bool_]:
+def differences(actual: NDArray[Any], expected: NDArray[Any]) -> NDArray[np.bool_]:
     if actual.dtype.kind in "biu" and expected.dtype.kind in "biu":
         return np.asarray(actual != expected)
     if actual.dtype.type is expected.dtype.type and expected.dtype.type in (

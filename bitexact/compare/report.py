@@ -1,12 +1,18 @@
 """The result of a check, as text and as JSON."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from bitexact.rtl.layout import Arrangement
 from bitexact.rtl.manifest import FileEntry
 from bitexact.rtl.vector_set import VectorSet
+from bitexact.rtl.words import Elements
+
+if TYPE_CHECKING:
+    from bitexact.compare.diagnosis.findings import Diagnosis
 
 REPORT_FORMAT = "bitexact-check-report"
 REPORT_VERSION = 1
@@ -26,9 +32,9 @@ class Difference:
             "word": self.word,
             "stimulus": self.stimulus,
             "coordinate": None if self.coordinate is None else list(self.coordinate),
-            "expected": _json_number(self.expected),
-            "actual": _json_number(self.actual),
-            "accumulator": _json_number(self.accumulator),
+            "expected": json_number(self.expected),
+            "actual": json_number(self.actual),
+            "accumulator": json_number(self.accumulator),
         }
 
 
@@ -46,6 +52,9 @@ class DumpResult:
     is_own_file: bool = False  # the dump is the set's expected file itself
     is_missing: bool = False  # from a folder of dumps
     faults: tuple[str, ...] = ()  # of a stream's handshake
+    # For a diagnosis, which reads the dump again. A pipe cannot be.
+    arrangement: Arrangement | None = field(default=None, repr=False, compare=False)
+    read: Callable[[], Iterator[Elements]] | None = field(default=None, repr=False, compare=False)
 
     @property
     def equal(self) -> bool:
@@ -109,6 +118,7 @@ class DumpResult:
 class CheckReport:
     vector_set: VectorSet
     results: tuple[DumpResult, ...]
+    diagnosis: "Diagnosis | None" = None
 
     @property
     def equal(self) -> bool:
@@ -136,6 +146,7 @@ class CheckReport:
             "stimuli": manifest.stimulus_count,
             "first_wrong_layer": self.first_wrong_layer,
             "results": [result.to_json() for result in self.results],
+            "diagnosis": self.diagnosis and self.diagnosis.to_json(),
         }
 
     def __str__(self) -> str:
@@ -158,6 +169,6 @@ class CheckReport:
         return f"FAIL: {'; '.join(causes)}"
 
 
-def _json_number(value: int | float | None) -> int | float | str | None:
+def json_number(value: int | float | None) -> int | float | str | None:
     """JSON has no infinity or NaN."""
     return value if value is None or math.isfinite(value) else str(value)
