@@ -1,0 +1,1 @@
+"""A seeded, structure-aware fuzzer for everything that reads users' files. Run it as `python -m tests.fuzz`."""
