@@ -233,7 +233,8 @@ const bx_path *bx_available_path(int index);
 /* Each thread needs this many bytes of a workspace that is aligned to 64. */
 int64_t bx_worker_size(const bx_program *program);
 
-/* `slots` holds the first stimulus's addresses. */
-void bx_run(const bx_program *program, char *const *slots, int64_t stimuli, int threads, char *workspace);
+/* `slots` holds the first stimulus's addresses. Gives -1 if `wants_stop` cut the run short, else 0. */
+int bx_run(const bx_program *program, char *const *slots, int64_t stimuli, int threads, char *workspace,
+           int (*wants_stop)(void));
 
 #endif

@@ -1,6 +1,8 @@
 /* Chooses the instruction set, and spreads a program over stimuli and threads. */
+#define _POSIX_C_SOURCE 200809L
 #include "pool.h"
 #include "program.h"
+#include "watch.h"
 
 #include <stddef.h>
 
@@ -24,6 +26,7 @@ typedef struct {
     char *const *slots;
     char *workspace;
     const bx_primitive *primitive;
+    bx_watch *watch;
 } job;
 
 /* A worker's share is its scratch, its arena, then its table of slots. */
@@ -33,6 +36,8 @@ int64_t bx_worker_size(const bx_program *program) {
 
 static void run_primitive_task(void *context, int worker, int64_t task) {
     const job *work = context;
+    if (work->watch->stopped || (work->primitive->worth_threads && bx_is_stopped(work->watch)))
+        return;
     bx_kernel kernel = work->program->path->kernels[work->primitive->kind];
     char *scratch = work->workspace + worker * bx_worker_size(work->program);
     kernel((const void *)work->primitive->description, work->slots, scratch, task);
@@ -48,7 +53,7 @@ static void run_stimulus(const job *all, int worker, int64_t stimulus, int threa
     slots[BX_SLOT_CONSTANTS] = NULL;
     slots[BX_SLOT_ARENA] = share + program->scratch_size;
 
-    job work = {program, slots, share, program->primitives};
+    job work = {program, slots, share, program->primitives, all->watch};
     for (int64_t index = 0; index < program->primitive_count; index++) {
         work.primitive = &program->primitives[index];
         if (threads > 1 && work.primitive->worth_threads)
@@ -63,12 +68,15 @@ static void run_stimulus_task(void *context, int worker, int64_t stimulus) {
     run_stimulus(context, worker, stimulus, 1);
 }
 
-void bx_run(const bx_program *program, char *const *slots, int64_t stimuli, int threads, char *workspace) {
-    job all = {program, slots, workspace, NULL};
+int bx_run(const bx_program *program, char *const *slots, int64_t stimuli, int threads, char *workspace,
+           int (*wants_stop)(void)) {
+    bx_watch watch = {.wants_stop = wants_stop, .caller = pthread_self()};
+    job all = {program, slots, workspace, NULL, &watch};
     /* Whole stimuli are the cheapest thing to share; what does not divide is shared layer by layer. */
     int64_t whole = threads > 1 ? stimuli - stimuli % threads : 0;
     if (whole > 0)
         bx_run_tasks(threads, whole, run_stimulus_task, &all);
     for (int64_t stimulus = whole; stimulus < stimuli; stimulus++)
         run_stimulus(&all, 0, stimulus, threads);
+    return watch.stopped ? -1 : 0;
 }

@@ -1,6 +1,8 @@
 """Runs a program that keeps state. To a back end, each state is one more input and one more output."""
 
+import os
 import threading
+import weakref
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -20,10 +22,23 @@ class Memory:
         self.lock = threading.Lock()
         self._states = states
         self.reset()
+        _MEMORIES.add(self)
 
     def reset(self) -> None:
         with self.lock:
             self.values = [np.array(state.initial) for state in self._states]
+
+
+_MEMORIES: weakref.WeakSet[Memory] = weakref.WeakSet()
+
+
+def _unlock_after_fork() -> None:
+    """The thread that held a lock does not exist in the child, and its run changed no state yet."""
+    for memory in _MEMORIES:
+        memory.lock = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_unlock_after_fork)
 
 
 def with_state(program: Program, memory: Memory, build: Build) -> Executable:

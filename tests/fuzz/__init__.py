@@ -1,1 +1,1 @@
-"""A seeded, structure-aware fuzzer for everything that reads users' files. Run it as `python -m tests.fuzz`."""
+"""A seeded, structure-aware fuzzer for all that reads users' files: `python -m tests.fuzz`."""

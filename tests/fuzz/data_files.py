@@ -24,7 +24,10 @@ MEMORY_TOKENS = (
     *(b"\r", b"\r\n", b"\n", b" ", b"\t", b"\0", b"\f"),
 )
 HEADER_TOKENS = tuple(b"( ) [ ] { } , ' True O V0 >i2 <f4 |S3 <U1 M8 - L 0".split())
-VCD_TOKENS = (*b"$end $var $scope $upscope $dumpoff $dumpon real string event # b r1.5 s x z c d v".split(), b" ")
+VCD_TOKENS = (
+    *b"$end $var $scope $upscope $dumpoff $dumpon real string event # b r1.5 s x z c d v".split(),
+    b" ",
+)
 
 
 def memory_file(rng: Random, folder: Path) -> None:
@@ -33,9 +36,13 @@ def memory_file(rng: Random, folder: Path) -> None:
     if rng.random() < 0.15:
         element = ElementType(rng.choice((16, 32, 64)), floating=True)
     lanes, format = rng.choice((1, 1, 1, 2, 3, 8, 17)), FORMATS[name]
-    arrangement = Arrangement(Layout(name, elements_per_word=lanes), element, (rng.randint(1, 9), lanes), False)
+    arrangement = Arrangement(
+        Layout(name, elements_per_word=lanes), element, (rng.randint(1, 9), lanes), False
+    )
     element = arrangement.element
-    patterns = np.array([rng.getrandbits(element.bits) for _ in range(arrangement.size)], element.pattern_dtype)
+    patterns = np.array(
+        [rng.getrandbits(element.bits) for _ in range(arrangement.size)], element.pattern_dtype
+    )
     content = format.header(arrangement, "dump") + format.body(patterns, arrangement, 0)
     path = folder / f"dump{format.suffix}"
     path.write_bytes(_npy(rng, content) if name == "npy" else mutations.edited(rng, content, MEMORY_TOKENS))

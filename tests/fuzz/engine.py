@@ -31,7 +31,7 @@ class Hang(BaseException):
     pass
 
 
-class Unwritable(Exception):  # noqa: N818
+class Unwritable(Exception):
     """The mutant has no form as a file."""
 
 
@@ -89,5 +89,6 @@ def _fault(error: BaseException) -> Fault:
     frame = (ours or frames)[-1]
     place = "/".join(Path(frame.filename).parts[-2:])
     return Fault(
-        f"{type(error).__name__} in {place}:{frame.name}", "".join(traceback.format_exception(error, limit=-6))
+        f"{type(error).__name__} in {place}:{frame.name}",
+        "".join(traceback.format_exception(error, limit=-6)),
     )

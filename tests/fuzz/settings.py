@@ -28,7 +28,15 @@ from tests.support.random_targets import random_case
 SAMPLE_SET = Path(__file__).parents[1] / "data" / "vector_set_format_1"
 TOML_TOKENS = tuple(b'[ ] [[ ]] { } = , . " # true nan inf 0x 1e400 1979-05-27 \\u0000'.split())
 TABLE_TOKENS = (b",", b";", b"\n", b"\t", b"-", b"0x", b"#", b"1.5", b'"', b"\xef\xbb\xbf")
-AXES = ("NHWC:NCHW", "NHWC:NCHW8c", "NHWC:NHWC3c2w", "OHWI:OIHW4i4o", "NC:CN", "C:C5c", "NHWC:NHWC99999c99999w")
+AXES = (
+    "NHWC:NCHW",
+    "NHWC:NCHW8c",
+    "NHWC:NHWC3c2w",
+    "OHWI:OIHW4i4o",
+    "NC:CN",
+    "C:C5c",
+    "NHWC:NHWC99999c99999w",
+)
 
 
 @functools.cache

@@ -74,7 +74,9 @@ def _one_size_everywhere(rng: Random, graph: Graph) -> None:
 
 def _types(rng: Random, graph: Graph) -> None:
     chosen, new = rng.choice(graph.tensors), rng.choice(TYPES)
-    alike = [one for one in graph.tensors if (one.dtype, one.data is None) == (chosen.dtype, chosen.data is None)]
+    alike = [
+        one for one in graph.tensors if (one.dtype, one.data is None) == (chosen.dtype, chosen.data is None)
+    ]
     for tensor in rng.choice(([chosen], alike, alike)):
         tensor.dtype, tensor.zero_point = new, 0
         tensor.data = None if tensor.data is None else tensor.data.astype(new)

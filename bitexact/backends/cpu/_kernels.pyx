@@ -12,6 +12,9 @@ cnp.import_array()
 cdef extern from "numpy/arrayobject.h":
     cnp.npy_intp PyArray_CountNonzero(cnp.ndarray array) except -1
 
+cdef extern from "Python.h":
+    int PyErr_CheckSignals()
+
 cdef extern from "program.h" nogil:
     cpdef enum:
         BX_FLOOR, BX_CEILING, BX_TOWARD_ZERO, BX_TO_ODD, BX_TIES_UP, BX_TIES_DOWN, BX_TIES_AWAY
@@ -109,7 +112,13 @@ cdef extern from "program.h" nogil:
 
     const bx_path *bx_available_path(int index)
     int64_t bx_worker_size(const bx_program *program)
-    void bx_run(const bx_program *program, char **slots, int64_t stimuli, int threads, char *workspace)
+    int bx_run(const bx_program *program, char **slots, int64_t stimuli, int threads, char *workspace,
+               int (*wants_stop)() noexcept nogil) except -1
+
+
+cdef int signal_raised() noexcept with gil:
+    """Runs Python's signal handlers. What one raises stays set, and bx_run's caller passes it on."""
+    return PyErr_CheckSignals()
 
 
 def paths():
@@ -169,15 +178,16 @@ cdef int64_t now() noexcept nogil:
     return time.tv_sec * <int64_t>1000000000 + time.tv_nsec
 
 
-cdef void run_timed(bx_program program, char **slots, int threads, char *workspace, int64_t *times) noexcept nogil:
+cdef int run_timed(bx_program program, char **slots, int threads, char *workspace, int64_t *times) except -1 nogil:
     """One stimulus, a primitive at a time. The workspace carries the arena from each to the next."""
     cdef int64_t index, start, count = program.primitive_count
     program.primitive_count = 1
     for index in range(count):
         start = now()
-        bx_run(&program, slots, 1, threads, workspace)
+        bx_run(&program, slots, 1, threads, workspace, signal_raised)
         times[index] = now() - start
         program.primitives += 1
+    return 0
 
 
 cdef class Runner:
@@ -255,11 +265,13 @@ cdef class Runner:
         for index in range(output_count):
             slots[BX_SLOT_ARRAYS + input_count + index] = cnp.PyArray_BYTES(<cnp.ndarray>outputs[index])
         cdef int64_t *times = NULL if self.clock is None else <int64_t *>cnp.PyArray_DATA(self.clock)
-        with nogil:
-            if times != NULL and stimuli == 1:
-                run_timed(self.program, slots, self.threads, aligned, times)
-            else:
-                bx_run(&self.program, slots, stimuli, self.threads, aligned)
-        PyMem_Free(slots)
+        try:
+            with nogil:
+                if times != NULL and stimuli == 1:
+                    run_timed(self.program, slots, self.threads, aligned, times)
+                else:
+                    bx_run(&self.program, slots, stimuli, self.threads, aligned, signal_raised)
+        finally:
+            PyMem_Free(slots)
         self.idle_workspace = workspace
         return outputs
