@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,20 @@ Shape = tuple[int, ...]
 
 ABSENT = -1  # in place of an optional input
 LEFT_OUT = "(left out)"  # the kind of an operator that only keeps the others' numbers as they were
+
+
+# Compiling asks these of thousands of short arrays, where min(), max() and dtype.name are mostly overhead.
+def least(values: Array) -> Any:
+    return values.item(values.argmin())
+
+
+def greatest(values: Array) -> Any:
+    return values.item(values.argmax())
+
+
+@lru_cache(64)
+def type_name(dtype: np.dtype[Any]) -> str:
+    return dtype.name
 
 
 @dataclass(frozen=True, eq=False)

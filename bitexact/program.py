@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from bitexact.graph import Array, Shape, Tensor
+from bitexact.graph import Array, Shape, Tensor, greatest, least
 from bitexact.steps import Value, in_order
 from bitexact.views import Buffer, View
 
@@ -41,11 +42,11 @@ class Map:
     result: Value
     counts: tuple[tuple[Counter, Value], ...] = ()
 
-    @property
+    @cached_property
     def values(self) -> list[Value]:
         return in_order([self.result, *(flag for _, flag in self.counts)])
 
-    @property
+    @cached_property
     def reads(self) -> list[Buffer]:
         return [buffer for value in self.values if value.view for buffer in value.view.buffers]
 
@@ -139,7 +140,7 @@ class Convolution:
     def groups(self) -> int:
         return self.input.shape[3] // self.filter_shape[2]
 
-    @property
+    @cached_property
     def fixed_weights(self) -> Array | None:
         """The weights, if they are one constant set."""
         return self.weights.constant()[0] if self.weights.is_constant and self.weights.shape[0] == 1 else None
@@ -225,8 +226,9 @@ class Operand:
     @classmethod
     def at_least(cls, bits: int, values: Array, signed: bool = True) -> "Operand":
         """Integers in `bits`, or in as many more as they need."""
-        signed = signed or bool(values.min() < 0)
-        needed = max(int(values.max()), ~int(values.min())).bit_length() + signed
+        low, high = int(least(values)), int(greatest(values))
+        signed = signed or low < 0
+        needed = max(high, ~low).bit_length() + signed
         return cls(np.asarray(values, np.int64), max(bits, needed), signed)
 
 

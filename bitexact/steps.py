@@ -7,14 +7,14 @@ constants, and refuse whatever could pass the 64 bits that the back ends hold.
 import operator
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from bitexact.errors import TargetError
-from bitexact.graph import Array
+from bitexact.graph import Array, greatest, least
 from bitexact.views import View
 
 Bound = int | Array  # one for the tensor, or an int64 for each channel of the last axis
@@ -23,9 +23,9 @@ LONGEST_SHIFT = 63
 FLOAT_TO_INTEGER_LIMIT = 2**50
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False, slots=True)  # not frozen, which would treble the cost of making one
 class Value:
-    """One step. Its operation and mode are named as in the arithmetic header."""
+    """One step, which never changes. Its operation and mode are named as in the arithmetic header."""
 
     operation: str
     operands: tuple["Value", ...] = ()
@@ -39,8 +39,8 @@ class Value:
     most: int = field(init=False)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "least", self.low if isinstance(self.low, int) else int(self.low.min()))
-        object.__setattr__(self, "most", self.high if isinstance(self.high, int) else int(self.high.max()))
+        self.least = self.low if isinstance(self.low, int) else int(least(self.low))
+        self.most = self.high if isinstance(self.high, int) else int(greatest(self.high))
 
     @property
     def is_constant(self) -> bool:
@@ -89,16 +89,33 @@ INT32, INT64 = integer_range(32), integer_range(64)
 
 def constant(values: ArrayLike) -> Value:
     """A number, or one for each channel."""
+    if type(values) is int:
+        return _number(values)
     data = np.asarray(values)
-    if data.size and (data == data.flat[0]).all():
-        data = np.asarray(data.flat[0])
     if data.dtype.kind == "f":
-        return Value("constant", precision=data.dtype.name, data=data)
-    if data.dtype.kind != "i" and int(np.abs(data).max()) > INT64[1]:
-        raise TargetError("a constant passes the 64 signed bits that the kernels hold")
+        is_one = data.size and (data == data.flat[0]).all()
+        return Value("constant", precision=data.dtype.name, data=np.asarray(data.flat[0]) if is_one else data)
+    if data.size == 1:
+        return _number(int(data.item()))
+    low, high = int(least(data)), int(greatest(data))
+    if low == high:
+        return _number(low)
+    _check_constants(low, high)
     data = data.astype(np.int64)
-    bound = data if data.ndim else int(data)
-    return Value("constant", low=bound, high=bound, data=data)
+    return Value("constant", low=data, high=data, data=data)
+
+
+@lru_cache(1024)
+def _number(number: int) -> Value:
+    _check_constants(number, number)
+    data = np.array(number, np.int64)
+    data.flags.writeable = False
+    return Value("constant", low=number, high=number, data=data)
+
+
+def _check_constants(low: int, high: int) -> None:
+    if low < INT64[0] or high > INT64[1]:
+        raise TargetError("a constant passes the 64 signed bits that the kernels hold")
 
 
 def as_value(term: Term) -> Value:
@@ -138,14 +155,14 @@ def divide(value: Value, divisor: Term, rounding: str) -> Value:
 
 def minimum(a: Value, other: Term) -> Value:
     b = as_value(other)
-    if np.all(a.high <= b.low):
+    if _never_above(a, b):
         return a
     return _step("minimum", (a, b), _smaller(a.low, b.low), _smaller(a.high, b.high))
 
 
 def maximum(a: Value, other: Term) -> Value:
     b = as_value(other)
-    if np.all(a.low >= b.high):
+    if _never_above(b, a):
         return a
     return _step("maximum", (a, b), _larger(a.low, b.low), _larger(a.high, b.high))
 
@@ -153,7 +170,7 @@ def maximum(a: Value, other: Term) -> Value:
 def fit(value: Value, lowest: Term, highest: Term, overflow: str) -> Value:
     """What a register of that range holds: `overflow` is wrap, saturate or saturate-to-zero."""
     low, high = as_value(lowest), as_value(highest)
-    if np.all(value.low >= low.high) and np.all(value.high <= high.low):
+    if _never_above(low, value) and _never_above(value, high):
         return value
     bounds = low.low, high.high
     if overflow == "wrap" and value.is_constant and low.is_constant and high.is_constant:
@@ -236,14 +253,21 @@ def is_nan(value: Value) -> Value:
 def in_order(results: Iterable[Value]) -> list[Value]:
     """Every step that the results need, each after its operands."""
     ordered: dict[Value, None] = {}
-    pending = [(result, False) for result in results][::-1]
+    pending = list(results)[::-1]
     while pending:
-        value, ready = pending.pop()
-        if ready:
-            ordered[value] = None
-        elif value not in ordered:
-            pending += [(value, True), *((operand, False) for operand in reversed(value.operands))]
+        for operand in pending[-1].operands:
+            if operand not in ordered:
+                pending.append(operand)
+                break
+        else:
+            ordered[pending.pop()] = None
     return list(ordered)
+
+
+def _never_above(a: Value, b: Value) -> bool:
+    if a.most <= b.least or isinstance(a.high, int) or isinstance(b.low, int):
+        return a.most <= b.least
+    return bool((a.high <= b.low).all())
 
 
 def _smaller(a: Bound, b: Bound) -> Bound:
@@ -265,7 +289,8 @@ def _shift_amount(term: Term) -> Value:
 def _step(
     operation: str, operands: tuple[Value, ...], low: Bound, high: Bound, mode: str | None = None
 ) -> Value:
-    if all(operand.is_constant for operand in operands) and np.all(low == high):
+    is_fixed = operands[0].is_constant and all(operand.is_constant for operand in operands)
+    if is_fixed and (low is high or np.all(low == high)):
         return constant(low)
     return Value(operation, operands, low, high, mode)
 
@@ -273,8 +298,11 @@ def _step(
 def _extremes(function: Callable[[Any, Any], Any], a: Value, b: Value) -> tuple[Bound, Bound]:
     """The bounds of a function that is monotone in each operand."""
     overall = [function(x, y) for x in (a.least, a.most) for y in (b.least, b.most)]
+    low, high = min(overall), max(overall)
     ends = [[value.low] if value.is_constant else [value.low, value.high] for value in (a, b)]
-    if INT64[0] <= min(overall) and max(overall) <= INT64[1]:
+    if INT64[0] <= low and high <= INT64[1]:
+        if type(a.low) is type(a.high) is type(b.low) is type(b.high) is int:
+            return low, high
         corners = [function(x, y) for x in ends[0] for y in ends[1]]
         return reduce(_smaller, corners), reduce(_larger, corners)
     # The worst of different channels need not meet, so look at each with unbounded integers.

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -17,9 +18,14 @@ MAX_ELEMENTS = 2**31 - 1
 
 
 def check_shape(shape: Sequence[int]) -> Shape:
-    checked = tuple(map(int, shape[: MAX_RANK + 1]))
-    if len(checked) > MAX_RANK:
+    if len(shape) > MAX_RANK:
         raise ModelError(f"a tensor has {len(shape)} axes; the limit is {MAX_RANK}")
+    return _checked_sizes(tuple(shape))
+
+
+@lru_cache(1024)
+def _checked_sizes(sizes: Shape) -> Shape:
+    checked = tuple(map(int, sizes))
     if min(checked, default=0) < 0:
         raise ModelError(f"shape {list(checked)} has a negative size")
     if math.prod(max(size, 1) for size in checked) > MAX_ELEMENTS:
@@ -28,6 +34,8 @@ def check_shape(shape: Sequence[int]) -> Shape:
 
 
 def broadcast_shape(*shapes: Shape) -> Shape:
+    if len(set(shapes)) == 1:
+        return check_shape(shapes[0])
     try:
         return check_shape(np.broadcast_shapes(*shapes))
     except ValueError:
@@ -36,6 +44,7 @@ def broadcast_shape(*shapes: Shape) -> Shape:
         ) from None
 
 
+@lru_cache(1024)
 def dense_strides(shape: Shape) -> Shape:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
@@ -68,7 +77,7 @@ class View:
     @classmethod
     def of(cls, constant: Array) -> "View":
         shape = check_shape(constant.shape)
-        flat = np.require(constant, requirements=["C", "A"]).reshape(-1)
+        flat = (constant if constant.flags.aligned else constant.copy()).ravel()
         return cls(Buffer(flat.size, flat.dtype, flat), shape, dense_strides(shape))
 
     @property
@@ -81,16 +90,21 @@ class View:
 
     @property
     def buffers(self) -> list[Buffer]:
-        return [self.buffer, *(index.buffer for _, index in self.indices)]
+        return [self.buffer, *(index.buffer for _, index in self.indices)] if self.indices else [self.buffer]
 
     @property
     def is_constant(self) -> bool:
-        return all(buffer.data is not None for buffer in self.buffers)
+        return self.buffer.data is not None and all(index.is_constant for _, index in self.indices)
 
     @property
     def is_dense(self) -> bool:
-        axes = zip(self.shape, self.strides, dense_strides(self.shape), strict=True)
-        return not self.indices and all(size == 1 or stride == dense for size, stride, dense in axes)
+        if self.indices:
+            return False
+        dense = dense_strides(self.shape)
+        return self.strides == dense or all(
+            size == 1 or own == stride
+            for size, own, stride in zip(self.shape, self.strides, dense, strict=True)
+        )
 
     def constant(self) -> Array:
         """The values of a constant view."""

@@ -49,7 +49,10 @@ def plan_sums(
         low, high = np.minimum(sums.low, 0), np.maximum(sums.high, 0)
     else:
         flat = weights.constant().reshape(-1, bias.size, taps)
-        total, magnitude = flat.sum(axis=2, dtype=np.int64), np.abs(flat).sum(axis=2, dtype=np.int64)
+        wide = np.int32 if taps * max(-weight_range[0], weight_range[1]) < 2**31 else np.int64
+        total, magnitude = (
+            np.einsum("sct->sc", terms, dtype=wide).astype(np.int64) for terms in (flat, np.abs(flat))
+        )
         positive, negative = (total + magnitude) // 2, (total - magnitude) // 2
         low = (positive * inputs[0] + negative * inputs[1]).min(axis=0)
         high = (positive * inputs[1] + negative * inputs[0]).max(axis=0)

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from bitexact import steps
 from bitexact.errors import ModelError, TargetError, UnsupportedError
-from bitexact.graph import ABSENT, Array, Graph, Operator, Shape, Tensor
+from bitexact.graph import ABSENT, Array, Graph, Operator, Shape, Tensor, type_name
 from bitexact.lowering.scales import quantization_of
 from bitexact.program import Counter, HostCall, Layer, Map, Primitive, State
 from bitexact.steps import Value
@@ -58,7 +58,7 @@ def checked_type(tensor: Tensor, types: Collection[str] | None = None) -> Tensor
     if tensor.unsupported:
         raise UnsupportedError(f"tensor {tensor.index} {tensor.unsupported}, which is not supported")
     types = ELEMENTS if types is None else types
-    if tensor.dtype.name in types:
+    if type_name(tensor.dtype) in types:
         return tensor
     advice = "; only quantized layers can be simulated" if tensor.dtype.kind == "f" else ""
     raise UnsupportedError(f"tensor {tensor.index} is {tensor.dtype}, not {' or '.join(types)}{advice}")
@@ -87,8 +87,8 @@ class ProgramBuilder:
             tensor = checked_type(self.graph.tensors[index])
             if tensor.data is None and 0 not in tensor.shape:
                 raise ModelError(f"tensor {index} is read before anything writes it")
-            view = View.new(tensor.shape, tensor.dtype)
-            data = np.zeros(view.shape, view.dtype) if tensor.data is None else tensor.data
+            shape = check_shape(tensor.shape)
+            data = np.zeros(shape, tensor.dtype) if tensor.data is None else tensor.data
             self.known[index] = Activation(tensor, View.of(data))
         return self.known[index]
 
@@ -116,7 +116,7 @@ class LayerBuilder:
 
     @property
     def input_type(self) -> str:
-        return self._inputs[min(self._inputs)].dtype.name if self._inputs else ""
+        return type_name(self._inputs[min(self._inputs)].dtype) if self._inputs else ""
 
     def method(self, *others: str) -> str:
         """Which algorithm the target picks, of "reference" and the others that this operator has."""

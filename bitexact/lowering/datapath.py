@@ -151,7 +151,7 @@ class Datapath:
     def _whole(self, name: str | float, values: Array) -> Array:
         if values.dtype.kind == "f":
             raise TargetError(f"{name!r} is not a whole number; only a 'scale' step takes a real one")
-        return values.astype(np.int64)
+        return values.astype(np.int64, copy=False)
 
     def _per_channel(self, name: str | float) -> Array:
         values = self._values(name)

@@ -44,7 +44,10 @@ class OperandFormat:
         low, high = self.limits
         if self.rebias:
             codes = codes.astype(np.int32) + self.rebias
-        if low <= int(codes.min()) and int(codes.max()) <= high:
+        if (
+            self.limits == steps.type_range(codes.dtype)
+            or low <= int(codes.min()) <= int(codes.max()) <= high
+        ):
             return codes
         if self.convert == "wrap":
             return (codes.astype(np.int32) - low) % (high - low + 1) + low

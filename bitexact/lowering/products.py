@@ -141,7 +141,9 @@ def _read_weights(layer: LayerBuilder, stored: Activation, channel_axis: int) ->
         return Factor(layer.map(centred, stored.shape, wide), (centred.least, centred.most), scales)
     codes = form.of_constants(stored.view.constant())
     layer.record.operands["weights"] = Operand(codes, form.bits, form.signed)
-    values = np.subtract(codes, offsets, dtype=wide, casting="unsafe")
+    values = codes.astype(wide)
+    if zero_points.any():
+        values -= offsets
     return Factor(View.of(values), (int(values.min()), int(values.max())), scales)
 
 

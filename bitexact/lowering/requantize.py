@@ -105,9 +105,9 @@ def _record_scale(layer: LayerBuilder, datapath: Datapath, scale: Scale, shape: 
     listed = (channels_of(shape) if layer.weight_scales else scale.real.size,)
     settings, operands = layer.settings, layer.record.operands
     if not datapath.used.isdisjoint(("multiplier", "shift", "left_shift", "right_shift")):
-        multiplier, shift = np.broadcast_to(scale.multiplier, listed), np.broadcast_to(scale.shift, listed)
+        multiplier, shift = np.full(listed, scale.multiplier), np.full(listed, scale.shift)
         record_multiplier(
             layer, multiplier, shift, settings["multiplier.bits"], settings["multiplier.signed"], prefix
         )
     if "scale" in datapath.used:
-        operands[f"{prefix}scale"] = Operand.of(np.broadcast_to(scale.real, listed))
+        operands[f"{prefix}scale"] = Operand.of(np.full(listed, scale.real))

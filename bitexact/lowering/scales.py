@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bitexact.errors import ModelError, TargetError, UnsupportedError
-from bitexact.graph import Array, Tensor
+from bitexact.graph import Array, Tensor, greatest, least
 from bitexact.steps import type_range
 from bitexact.target.schema import Settings
 
@@ -135,14 +135,16 @@ def channel_quantization(tensor: Tensor, axis: int, *, allow_zero: bool = False)
             f"tensor {tensor.index} of shape {list(tensor.shape)} has {scales.size} scales along axis "
             f"{quantization.axis}, and needs one, or one for each slice of axis {axis}"
         )
-    valid = np.isfinite(scales) & ((scales >= 0) if allow_zero else (scales > 0))
-    if not valid.all():
-        raise ModelError(f"tensor {tensor.index} has the scale {scales[~valid][0]}")
     low, high = type_range(tensor.dtype)
-    if (outside := (zero_points < low) | (zero_points > high)).any():
-        raise ModelError(
-            f"tensor {tensor.index} is {tensor.dtype} with the zero point {zero_points[outside][0]}"
-        )
+    for extreme in (least, greatest)[: scales.size]:  # a NaN is both
+        scale = extreme(scales)
+        if not (0 < scale < math.inf or (allow_zero and scale == 0)):
+            raise ModelError(f"tensor {tensor.index} has the scale {np.float32(scale)}")
+    for extreme in (least, greatest)[: zero_points.size]:
+        if not low <= extreme(zero_points) <= high:
+            raise ModelError(
+                f"tensor {tensor.index} is {tensor.dtype} with the zero point {extreme(zero_points)}"
+            )
     return scales, zero_points
 
 
@@ -168,7 +170,7 @@ def activation_limits(tensor: Tensor, activation: Limits, rounding: str = "ties-
             return unlimited
         scale, zero_point = quantization_of(tensor)
         with np.errstate(over="ignore"):
-            steps = np.clip(np.float32(real) / scale, -(2.0**40), 2.0**40)
+            steps = np.float32(min(max(float(np.float32(real) / scale), -(2.0**40)), 2.0**40))
         if rounding == "ties-even":
             return min(max(int(np.rint(steps + np.float32(zero_point))), low), high)
         return min(max(zero_point + int(round_ties_away(steps)), low), high)

@@ -103,13 +103,15 @@ def expand(steps: list[Step | str], rules: Mapping[str, Any], key: str) -> list[
     """The steps with each name replaced by its list."""
     budget = iter(range(16 * MAX_STEPS))
 
+    def branched(step: Step, inside: tuple[str, ...]) -> Step:
+        return {**step, **{arm: list(walk(step[arm], (*inside, ""))) for arm in _BRANCHES if arm in step}}
+
     def walk(entries: list[Step | str], inside: tuple[str, ...]) -> Iterator[Step]:
         for entry in entries:
             if next(budget, None) is None or len(inside) > 4 * MAX_NESTING:
                 raise refuse(key, "its rules expand to too many steps")
             if not isinstance(entry, str):
-                branches = {arm: list(walk(entry[arm], (*inside, ""))) for arm in _BRANCHES if arm in entry}
-                yield {**entry, **branches}
+                yield branched(entry, inside) if "if_negative" in entry else entry
             elif entry in inside:
                 raise refuse(key, f"rule '{entry}' contains itself")
             elif entry not in rules:

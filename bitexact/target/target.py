@@ -48,9 +48,9 @@ class LayerFacts:
     bias_type: str | None = None  # likewise
 
     def meet(self, conditions: Mapping[str, Any]) -> bool:
-        kinds = [self.operator, "MAC"] if self.weight_scales else [self.operator]
+        kinds = conditions.get("operators")
         return (
-            any(kind in conditions.get("operators", kinds) for kind in kinds)
+            (kinds is None or self.operator in kinds or (bool(self.weight_scales) and "MAC" in kinds))
             and self.layer in conditions.get("layers", [self.layer])
             and self.input_type == conditions.get("input_type", self.input_type)
             and self.weight_scales == conditions.get("weight_scales", self.weight_scales)
