@@ -14,7 +14,7 @@ from bitexact.inputs import checked_inputs
 from bitexact.lowering import lower
 from bitexact.program import Layer, Program
 from bitexact.target import Target
-from bitexact.trace import Trace, Tracer, counting_overflows
+from bitexact.trace import Run, Trace, Tracer, counting_overflows
 
 if TYPE_CHECKING:
     from bitexact.backends.cuda import CudaBackend
@@ -39,7 +39,7 @@ class Simulator:
         self._memory = Memory(self._lowered.program.states)
         self._executable = self._build(self._lowered.program)
         self._run_one = self._executable.run_one
-        self._last_tracer: tuple[tuple[int, ...] | None, Tracer, Executable] | None = None
+        self._last_tracer: tuple[tuple[int, ...] | None, Tracer] | None = None
 
     @cached_property
     def inputs(self) -> tuple[Tensor, ...]:
@@ -138,14 +138,32 @@ class Simulator:
         chosen = None if layers is None else tuple(layers)
         prepared = self._last_tracer
         if prepared is None or prepared[0] != chosen:
-            with allocating():
-                tracer = Tracer(self.model.graph, self._lowered, self.target.name, chosen)
-                prepared = self._last_tracer = chosen, tracer, self._build(tracer.program)
-        _, tracer, executable = prepared
-        outputs, counters = self._execute(executable, tracer.program, arrays)
-        return tracer.collect(
-            outputs if stacked else [output[0, ...] for output in outputs], counters.sum(axis=0)
+            repeatable = not (self._gpu or self._lowered.program.states)
+            tracer = Tracer(self.model.graph, self._lowered, self.target.name, chosen, repeatable)
+            prepared = self._last_tracer = chosen, tracer
+        with allocating():
+            return prepared[1].trace(self._prepare, arrays, stacked=stacked)
+
+    def _prepare(self, program: Program) -> Run:
+        with allocating():
+            executable = self._build(program)
+        has_short_cut = not (self._gpu or program.states) and all(
+            counter.refusal for counter in program.counters
         )
+
+        def run(arrays: Sequence[Array], stacked: bool) -> tuple[list[Array], list[int]]:
+            if (
+                has_short_cut
+                and not stacked
+                and (outputs := executable.run_one(tuple(array[0, ...] for array in arrays)))
+            ):
+                return outputs, []
+            outputs, counters = self._execute(executable, program, arrays)
+            return outputs if stacked else [output[0, ...] for output in outputs], counters.sum(
+                axis=0
+            ).tolist()
+
+        return run
 
 
 def _open_gpu() -> "CudaBackend":

@@ -143,7 +143,7 @@ def _read_weights(layer: LayerBuilder, stored: Activation, channel_axis: int) ->
     layer.record.operands["weights"] = Operand(codes, form.bits, form.signed)
     values = codes.astype(wide)
     if zero_points.any():
-        values -= offsets
+        np.subtract(values, offsets, out=values)
     return Factor(View.of(values), (int(values.min()), int(values.max())), scales)
 
 
