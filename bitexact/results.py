@@ -14,6 +14,7 @@ from bitexact.graph import Array
 from bitexact.simulator import Simulator
 from bitexact.stimuli import Stimuli
 
+FORMAT_VERSION = 1
 BATCH_VALUES = 1 << 22
 COUNTS = ("overflows", "wraps", "saturations")
 
@@ -32,7 +33,7 @@ def write_results(
         raise InputError(f"the results are a .npz file, so {path} needs that ending")
     with replacing(path, keep) as archive_path:
         folder = archive_path.parent
-        totals: dict[str, Array] = {"target": np.array(sim.target.name)}
+        totals: dict[str, Array] = {"format": np.array(FORMAT_VERSION), "target": np.array(sim.target.name)}
         names: Sequence[str] = ()
         for batch in stimuli.batches(batch_size(sim, traced=trace)):
             arrays = _traced(sim, batch, totals) if trace else _named_outputs(sim.run_many(*batch))
@@ -43,7 +44,7 @@ def write_results(
                             "shape": (len(stimuli), *array.shape[1:])
                         }
                         npy.write_array_header_1_0(file, header)
-                    array.tofile(file)
+                    file.write(array.tobytes())  # unlike tofile, it says why a write fails
             names = list(arrays)
             progress(len(batch[0]))
         with zipfile.ZipFile(archive_path, "w") as archive:

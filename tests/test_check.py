@@ -177,9 +177,10 @@ def test_a_changed_or_missing_file_is_refused(name, vectors):
         (lambda manifest: manifest.pop("checksum"), False, "checksum"),
         (lambda manifest: manifest.pop("files"), True, "missing or malformed"),
         (lambda manifest: manifest["files"].pop(), True, "no values to compare"),
-        (lambda manifest: manifest["files"][-1].update(shape=[0, 1, 1, 2, 2]), True, "no values to compare"),
-        (lambda manifest: manifest["files"][-1].update(shape=[1, 1, 1, 2, 2]), True, "it has 8 values"),
-        (lambda manifest: manifest["files"][-1].update(shape=[3, 1, 1, 2, 2]), True, "it has 8 values"),
+        (lambda manifest: manifest["files"][-1].update(shape=[2, 0, 1, 2, 2]), True, "no values to compare"),
+        (lambda manifest: manifest["files"][-1].update(shape=[2, 1, 1, 1, 2]), True, "it has 8 values"),
+        (lambda manifest: manifest["files"][-1].update(shape=[2, 1, 1, 3, 2]), True, "it has 8 values"),
+        (lambda manifest: manifest["files"][-1].update(shape=[1, 1, 1, 2, 2]), True, "not hold 2 stimuli"),
         (lambda manifest: manifest["files"][-1].update(name="../dump.hex"), True, "cannot be the name"),
         (
             lambda manifest: manifest["files"][-1]["layout"].update(interleave=4),

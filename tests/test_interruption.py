@@ -1,6 +1,5 @@
 """Ctrl-C, other threads and `fork`, each arriving while a simulator is at work."""
 
-import multiprocessing
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -11,13 +10,12 @@ import numpy as np
 import pytest
 
 import bitexact as bx
+from tests.support.accidents import in_child
 from tests.support.commands import MODEL
 from tests.support.live_draw import LiveDraw
 from tests.support.live_products import lstm_operator
 from tests.support.model_builder import Graph, Operator, Tensor, constant
 from tests.test_simulator import dense_layer
-
-pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 
 
 @contextmanager
@@ -33,11 +31,7 @@ def signalled(handler):
 
 
 def in_forked_child(work):
-    child = multiprocessing.get_context("fork").Process(target=work, daemon=True)
-    child.start()
-    child.join(120)
-    child.kill()
-    assert child.exitcode == 0
+    assert in_child(work) == 0
 
 
 def endless_model():

@@ -269,8 +269,10 @@ def test_an_interrupted_write_changes_nothing(write, out):
 
 def test_a_swap_that_fails_at_its_last_step_is_undone(write, out, monkeypatch):
     write(relu(), PIXELS)
-    before = contents(out)
-    monkeypatch.setattr(Path, "replace", interrupt)
+    before, replace = contents(out), Path.replace
+    monkeypatch.setattr(
+        Path, "replace", lambda old, new: (interrupt if new.name == "current" else replace)(old, new)
+    )
     with pytest.raises(KeyboardInterrupt):
         write(convolution(), PIXELS)
     assert contents(out) == before

@@ -81,7 +81,8 @@ def sweep(
         check_plot_path(plot)
     model = setup.load()
     baseline, stimuli = setup.compile(model, until), source.open(model)
-    with replacing(plot) if plot else nullcontext() as drawing:
+    keep = filter(None, [setup.model, setup.target, source.file, labels])
+    with replacing(plot, keep) if plot else nullcontext() as drawing:
         with progress_bar(sweeps.point_count(vary) * len(stimuli)) as bar:
             result = sweeps.sweep(
                 baseline, stimuli, vary, read_labels(labels) if labels else None, bar.update

@@ -42,5 +42,6 @@ def vectors(
     sim = setup.compile(model, until=layers_through(model, layers))
     stimuli = source.open(model)
     with progress_bar(len(stimuli)) as bar:
-        vector_set = write_vector_set(sim, layers, stimuli, out, progress=bar.update, layout=layout)
+        keep = filter(None, [source.file])
+        vector_set = write_vector_set(sim, layers, stimuli, out, bar.update, layout, keep)
     click.echo(f"{vector_set.summary()}\nWrote {out}:\n{vector_set.listing()}")

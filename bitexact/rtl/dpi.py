@@ -6,14 +6,15 @@ The generated C holds no formula: it only calls the header, as the kernels do.
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from bitexact.backends.cuda.compiler import headers
 from bitexact.errors import Error, InputError
-from bitexact.files import replacing
+from bitexact.file_groups import replacing_group
 from bitexact.program import Convolution
 from bitexact.rtl.dpi_requantizers import requantizers_source
 
@@ -21,6 +22,7 @@ HEADER, SOURCE, PACKAGE = "arithmetic.h", "bitexact_dpi.c", "bitexact_pkg.sv"
 ARCHIVE, SHARED = "libbitexact_dpi.a", "libbitexact_dpi.so"
 
 FORMULAS = ("shift_left", "shift_right", "divide", "clamp", "fit", "bit_length", "random_bits", "to_integer")
+_SIGNATURE = "Written by bitexact."
 _ENUMS = ("bx_rounding", "bx_overflow")
 _VERILOG_TYPES = {"int64_t": "longint", "double": "real"}
 # No contraction: each float operation must round exactly once.
@@ -53,25 +55,34 @@ def build_library(folder: Path, requantizers: Mapping[int, Convolution]) -> list
     source += requantizers_source(requantizers)
     texts = {
         HEADER: header,
-        SOURCE: f'/* Written by bitexact. */\n#include "{HEADER}"\n\n{source}',
-        PACKAGE: f"// Written by bitexact.\npackage bitexact_pkg;\n{package}{_REQUANTIZE}endpackage\n",
+        SOURCE: f'/* {_SIGNATURE} */\n#include "{HEADER}"\n\n{source}',
+        PACKAGE: f"// {_SIGNATURE}\npackage bitexact_pkg;\n{package}{_REQUANTIZE}endpackage\n",
     }
-    if not (folder / PACKAGE).is_file():
-        for name in (*texts, ARCHIVE, SHARED):
-            if os.path.lexists(folder / name):
-                raise InputError(f"will not overwrite {folder / name}: it is not part of an earlier build")
+    names = (PACKAGE, ARCHIVE, SHARED, SOURCE, HEADER)
     compiler = shlex.split(os.environ.get("CC") or "cc")
-    with tempfile.TemporaryDirectory() as scratch:
+    with (
+        replacing_group(folder, names, lambda: _earlier_build(folder, names)) as new,
+        tempfile.TemporaryDirectory() as scratch,
+    ):
         for name, text in texts.items():
             Path(scratch, name).write_text(text, encoding="utf-8")
         _run([*compiler, *_FLAGS, "-c", SOURCE, "-o", "dpi.o"], scratch)
         _run([*compiler, "-shared", "dpi.o", "-lm", "-o", SHARED], scratch)
         _run([*shlex.split(os.environ.get("AR") or "ar"), "rcs", ARCHIVE, "dpi.o"], scratch)
-        paths = [folder / name for name in (PACKAGE, ARCHIVE, SHARED, SOURCE, HEADER)]
-        for path in paths:
-            with replacing(path) as new:
-                new.write_bytes(Path(scratch, path.name).read_bytes())
-    return paths
+        for name in names:
+            shutil.copyfile(Path(scratch, name), new / name)
+    return [folder / name for name in names]
+
+
+def _earlier_build(folder: Path, names: Sequence[str]) -> list[str]:
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"will not write to {folder}: it is not a folder")
+    found = [name for name in names if os.path.lexists(folder / name)]
+    is_ours = (folder / PACKAGE).is_file() and _SIGNATURE.encode() in (folder / PACKAGE).read_bytes()
+    for name in found:
+        if not is_ours or not (folder / name).is_file():
+            raise InputError(f"will not overwrite {folder / name}: it is not part of an earlier build")
+    return found
 
 
 def _bindings(header: str) -> tuple[str, str]:

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bitexact.errors import InputError
+from bitexact.files import reading_arrays
 from bitexact.rtl.decimal_syntax import read_csv, read_decimal
 from bitexact.rtl.layout import Arrangement
 from bitexact.rtl.memfile import binary_lines, hex_lines, read_words
@@ -74,11 +75,9 @@ def _npy_header(arrangement: Arrangement, _name: str) -> bytes:
 def _read_npy(path: Path, word: WordType) -> Iterator[Elements]:
     element, start = word.element, 0
     while True:
-        try:
+        with reading_arrays(f"{path} is not a whole .npy file of numbers"):
             # Mapped anew for each chunk, so that the pages already read leave memory.
             array = np.lib.format.open_memmap(path, "r")
-        except (ValueError, EOFError) as error:
-            raise InputError(f"{path} is not a whole .npy file of numbers: {error}") from error
         if path.stat().st_size > array.offset + array.nbytes:
             raise InputError(f"{path} has bytes after its array; save all values as one array")
         flat = array.reshape(-1) if array.flags.c_contiguous else array.flat

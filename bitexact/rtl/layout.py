@@ -15,6 +15,7 @@ from bitexact.rtl.words import WordType
 ANY_FILL = "any"
 LANE_ORDERS = ("low-first", "high-first")
 WIDEST_WORD = 1 << 16
+MOST_FILL = 1 << 28  # slots of one stimulus
 
 
 @dataclass(frozen=True)
@@ -94,6 +95,10 @@ class Arrangement:
         self.extents = tuple([*outer, *self._blocks.values()][axis] for axis in self._order)
         self.size = math.prod(self.shape)
         self.slots = -(-math.prod(self.extents) // self.word.lanes) * self.word.lanes  # of one stimulus
+        if (fill := self.slots - self.size) > MOST_FILL:
+            raise InputError(
+                f"the layout adds {fill:,} slots of fill to a stimulus; the limit is {MOST_FILL:,}"
+            )
         self.is_plain = self.slots == self.size and self._order == sorted(self._order) and not self._blocks
 
     @property

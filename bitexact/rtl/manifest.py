@@ -7,12 +7,13 @@ import re
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
-from bitexact.errors import InputError
+from bitexact.errors import InputError, ModelError
 from bitexact.rtl.elements import ElementType
 from bitexact.rtl.formats import FORMATS
 from bitexact.rtl.layout import Arrangement, Layout
+from bitexact.views import check_shape
 
 MANIFEST_NAME = "manifest.json"
 FORMAT = "bitexact-vector-set"
@@ -22,11 +23,19 @@ Role = Literal["input", "operand", "accumulator", "expected"]
 
 # File names end up in HDL strings and commands, and must not lead out of the folder.
 _FILE_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
+_ENTRY_TYPES = {"layer": int, "bits": int, "signed": bool, "per_stimulus": bool, "shape": list, "sha256": str}
+_LAYER_TYPES = {"index": int, "operator": str, "inputs": list, "outputs": list, "options": dict}
 
 
 def _require_file_name(name: str) -> None:
     if not _FILE_NAME.fullmatch(name):
         raise InputError(f"{name!r} cannot be the name of a file in a vector set")
+
+
+def _require_types(fields: dict[str, Any], types: dict[str, type]) -> None:
+    for key, kind in types.items():
+        if type(fields[key]) is not kind:
+            raise TypeError(f"{key} is {fields[key]!r}")
 
 
 @dataclass(frozen=True)
@@ -87,12 +96,20 @@ class FileEntry:
         is_known = set(layout) <= set(Layout.__annotations__) and layout["encoding"] in FORMATS
         if not is_known or fields["type"] not in ("integer", "float"):
             raise InputError(f"{fields['name']} has a layout or type that needs a newer bitexact")
+        _require_types(fields, _ENTRY_TYPES)
+        numbers = [
+            *fields["shape"],
+            *layout["axis_order"],
+            *(n for block in layout.get("blocks", ()) for n in block),
+        ]
+        if fields["role"] not in get_args(Role) or not all(type(n) is int and n >= 0 for n in numbers):
+            raise ValueError(f"the role, shape or layout of {fields['name']}")
         return cls(
             name=fields["name"],
             layer=fields["layer"],
             role=fields["role"],
             element=ElementType(fields["bits"], fields["signed"], fields["type"] == "float"),
-            shape=tuple(map(int, fields["shape"])),
+            shape=tuple(fields["shape"]),
             per_stimulus=fields["per_stimulus"],
             tensor=fields["tensor"],
             operand=fields["operand"],
@@ -142,7 +159,7 @@ class Manifest:
         path = folder / MANIFEST_NAME
         document = _read_sealed(path)
         try:
-            return cls(
+            manifest = cls(
                 model_name=document["model"]["name"],
                 model_sha256=document["model"]["sha256"],
                 target_name=document["target"]["name"],
@@ -153,10 +170,29 @@ class Manifest:
                 files=tuple(map(FileEntry.from_json, document["files"])),
                 extras={extra["name"]: extra["sha256"] for extra in document.get("extras", ())},
             )
-        except InputError as error:
+            manifest._check_consistent()
+        except (InputError, ModelError) as error:
             raise InputError(f"{path}: {error}") from error
-        except (KeyError, TypeError, ValueError) as error:
+        except (KeyError, TypeError, ValueError, AttributeError) as error:
             raise InputError(f"{path} is damaged: a field is missing or malformed ({error})") from error
+        return manifest
+
+    def _check_consistent(self) -> None:
+        """The checksum catches accidents. This catches a manifest that another tool sealed wrongly."""
+        types = {"model_name": str, "target_name": str, "target_settings": dict, "stimulus_count": int}
+        _require_types(vars(self), types | {"stimulus_origin": dict})
+        for layer in self.layers.values():
+            _require_types(layer, _LAYER_TYPES)
+        if len(self.hashes) != len(self.files) + len(self.extras):
+            raise ValueError("a file is listed twice")
+        for entry in self.files:
+            if entry.layer not in self.layers:
+                raise ValueError(f"{entry.name} is of layer {entry.layer}, which is not listed")
+            is_result = entry.role in ("accumulator", "expected")
+            stimuli = entry.shape[:1] if entry.per_stimulus else None
+            if (is_result or entry.per_stimulus) and stimuli != (self.stimulus_count,):
+                raise ValueError(f"{entry.name} does not hold {self.stimulus_count} stimuli")
+            check_shape(entry.arrangement.shape)
 
 
 def checksum(document: dict[str, Any]) -> str:

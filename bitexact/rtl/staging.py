@@ -2,47 +2,33 @@
 
 import hashlib
 import os
-import tempfile
-from collections.abc import Collection, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Collection, Iterable
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 from bitexact.errors import InputError
-from bitexact.files import SCRATCH_PREFIX
+from bitexact.file_groups import replacing_group
+from bitexact.files import SCRATCH_PREFIX, PathLike, spare
 from bitexact.rtl.manifest import MANIFEST_NAME, Manifest
 
 
-@contextmanager
-def staged(folder: Path, names: Collection[str]) -> Iterator[Path]:
-    """An empty folder to write `names` and a manifest in. They reach `folder` only if the block succeeds.
+def staged(
+    folder: Path, names: Collection[str], keep: Iterable[PathLike] = ()
+) -> AbstractContextManager[Path]:
+    """An empty folder to write `names` and a manifest in. They reach `folder` only if the block succeeds."""
+    sources = list(keep)
 
-    An existing folder is never renamed or removed: it can be a mount point or someone's working
-    directory, and their files in it stay untouched.
-    """
-    _replaceable_files(folder, names)  # refuse before the work is done
-    home = folder if folder.is_dir() else folder.parent
-    home.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=SCRATCH_PREFIX, dir=home) as scratch:
-        new, old = Path(scratch, "new"), Path(scratch, "old")
-        new.mkdir()
-        old.mkdir()
-        yield new
-        if not folder.is_dir():
-            new.rename(folder)
-            return
-        moves = [(folder / name, old / name) for name in _replaceable_files(folder, names)]
-        moves += [(new / name, folder / name) for name in names]
-        with ExitStack() as undo:
-            for source, destination in moves:
-                source.rename(destination)
-                undo.callback(destination.rename, source)
-            # The manifest goes last: until then its hashes refuse a mix of old and new files.
-            (new / MANIFEST_NAME).replace(folder / MANIFEST_NAME)
-            undo.pop_all()
+    def replaceable() -> list[str]:
+        files = _replaceable_files(folder, names)
+        spare((folder / name for name in files), sources)
+        return files
+
+    # The manifest is last: where files can only be replaced one by one, its hashes refuse a mix.
+    return replacing_group(folder, [*names, MANIFEST_NAME], replaceable)
 
 
 def _replaceable_files(folder: Path, names: Collection[str]) -> list[str]:
-    """The memory files of the set now in `folder`. Refuses if `names` would displace anything else."""
+    """The files of the set now in `folder`. Refuses if `names` would displace anything else."""
     if not os.path.lexists(folder):
         return []
     if not folder.is_dir():
@@ -63,4 +49,4 @@ def _replaceable_files(folder: Path, names: Collection[str]) -> list[str]:
     for name in names:
         if name not in ours and os.path.lexists(folder / name):
             raise InputError(f"will not overwrite {folder / name}: it is not part of the vector set there")
-    return ours
+    return [*ours, MANIFEST_NAME]

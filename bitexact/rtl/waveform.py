@@ -110,19 +110,28 @@ def _load(path: Path, stream: Stream, word: WordType) -> dict[str, Any]:
 
 @contextmanager
 def _refusing_warnings(path: Path) -> Iterator[None]:
-    """pywellen skips changes whose time runs backwards, and says so only on the process's standard output."""
+    """pywellen skips changes whose time runs backwards, and says so only on the process's standard output.
+
+    On standard error it prints its panics, whose exceptions say the same.
+    """
     sys.stdout.flush()
-    with tempfile.TemporaryFile() as printed:
-        standard_output = os.dup(1)
-        os.dup2(printed.fileno(), 1)
-        try:
+    with tempfile.TemporaryFile() as printed, tempfile.TemporaryFile() as panics:
+        with _redirected(1, printed.fileno()), _redirected(2, panics.fileno()):
             yield
-        finally:
-            os.dup2(standard_output, 1)
-            os.close(standard_output)
         printed.seek(0)
         if warning := printed.readline().decode(errors="replace").strip():
             raise InputError(f"{path} cannot be read in full: {warning}")
+
+
+@contextmanager
+def _redirected(descriptor: int, into: int) -> Iterator[None]:
+    original = os.dup(descriptor)
+    os.dup2(into, descriptor)
+    try:
+        yield
+    finally:
+        os.dup2(original, descriptor)
+        os.close(original)
 
 
 def _find(path: Path, variables: list[Any], name: str, word: WordType | None) -> Any:

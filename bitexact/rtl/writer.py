@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bitexact.errors import Error, InputError
+from bitexact.files import PathLike
 from bitexact.rtl.elements import ElementType
 from bitexact.rtl.formats import FORMATS
 from bitexact.rtl.include import INCLUDE_NAME, in_hex, include_text
@@ -47,11 +48,12 @@ def write_vector_set(
     folder: str | os.PathLike[str],
     progress: Callable[[int], object] = lambda count: None,
     layout: Rules | None = None,
+    keep: Iterable[PathLike] = (),
 ) -> VectorSet:
     """Feed `stimuli` to the model, and write what goes into and comes out of `layer`, or of several.
 
     `folder` is new, empty or holds an earlier set, which is replaced. `progress` is told each batch's size.
-    `layout` has the keys of a layout file.
+    `layout` has the keys of a layout file. `keep` lists the job's input files, which are never replaced.
     """
     layers = _chosen_layers(layer, len(sim.layers), "the compiled model")
     if len(stimuli) == 0:
@@ -64,12 +66,12 @@ def write_vector_set(
     folder = Path(folder)
     plans = [plan for index in layers for plan in _plan_files(sim.layers[index], len(stimuli))]
     plans = list(_laid_out(plans, layout or {}, name_layers=len(layers) > 1))
-    with staged(folder, [*(plan.entry.name for plan in plans), INCLUDE_NAME]) as staging:
+    with staged(folder, [*(plan.entry.name for plan in plans), INCLUDE_NAME], keep) as staging:
         files = [_GrowingFile(staging, plan.entry) for plan in plans]
         for plan, file in zip(plans, files, strict=True):
             if plan.constant is not None and not plan.entry.per_stimulus:
                 file.append(plan.constant)
-        for batch in stimuli.batches(_batch_size(sim, plans, len(stimuli))):
+        for batch in stimuli.batches(_batch_size(sim, plans)):
             trace = sim.trace_many(*batch, layers=layers)
             for plan, file in zip(plans, files, strict=True):
                 if plan.entry.per_stimulus:
@@ -163,8 +165,8 @@ def _laid_out(plans: list[_Plan], rules: Rules, name_layers: bool) -> Iterator[_
             yield _Plan(in_hex(asked), plan.constant, is_copy=bool(chosen.read))
 
 
-def _batch_size(sim: Simulator, plans: list[_Plan], count: int) -> int:
-    traced = sum(plan.entry.size for plan in plans if plan.entry.per_stimulus) // count
+def _batch_size(sim: Simulator, plans: list[_Plan]) -> int:
+    traced = sum(plan.entry.arrangement.slots for plan in plans if plan.entry.per_stimulus)
     fed = sum(int(np.prod(tensor.shape)) for tensor in sim.model.inputs)
     return max(BATCH_VALUES // max(traced + fed, 1), 1)
 
