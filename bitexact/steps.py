@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bitexact.errors import TargetError
-from bitexact.graph import Array, greatest, least
+from bitexact.graph import Array, greatest, least, type_name
 from bitexact.views import View
 
 Bound = int | Array  # one for the tensor, or an int64 for each channel of the last axis
@@ -93,8 +93,10 @@ def constant(values: ArrayLike) -> Value:
         return _number(values)
     data = np.asarray(values)
     if data.dtype.kind == "f":
-        is_one = data.size and (data == data.flat[0]).all()
-        return Value("constant", precision=data.dtype.name, data=np.asarray(data.flat[0]) if is_one else data)
+        is_one = data.size == 1 or (data.size and (data == data.flat[0]).all())
+        return Value(
+            "constant", precision=type_name(data.dtype), data=np.array(data.flat[0] if is_one else data)
+        )
     if data.size == 1:
         return _number(int(data.item()))
     low, high = int(least(data)), int(greatest(data))
@@ -127,7 +129,7 @@ def load(view: View, bounds: tuple[Bound, Bound] | None = None) -> Value:
     if view.is_constant and view.size == 1:
         return constant(view.constant().reshape(()))
     if view.dtype.kind == "f":
-        return Value("load", precision=view.dtype.name, view=view)
+        return Value("load", precision=type_name(view.dtype), view=view)
     if bounds is None and view.is_constant and view.size:
         assert view.buffer.data is not None
         bounds = int(view.buffer.data.min()), int(view.buffer.data.max())

@@ -102,6 +102,8 @@ class Datapath:
                 if not np.isfinite(factor).all():
                     raise TargetError(f"the factor is too large for {precision}")
                 product = steps.float_step("multiply", value, steps.constant(factor), precision)
+                if self._layer.options.get("any_data") and not value.within(*steps.INT32):
+                    raise TargetError("the width of the result depends on the range of the data")
                 # As conversion instructions do, so that later steps have a range to work with.
                 rounded = steps.to_integer(product, rounding)
                 return self._limit(rounded, steps.clamp(rounded, *_conversion_range(value)))

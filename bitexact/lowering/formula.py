@@ -1,12 +1,13 @@
 """An element-wise operator whose steps its maker builds. No model format has it; dialects do."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from bitexact import steps
 from bitexact.lowering.builder import LayerBuilder, lowers
 from bitexact.steps import Value
-from bitexact.views import broadcast_shape
+from bitexact.views import View, broadcast_shape
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,28 @@ class Formula:
     name: str
     build: Callable[..., Value] = field(repr=False)
     not_nan: tuple[int, ...] = ()
+
+    def steps_on(self, views: Sequence[View]) -> list[Any] | None:
+        """Its steps as plain data, on operands with these views. None if they load anything else."""
+        loads = [steps.load(view) for view in views]
+        numbers = {value: number for number, value in enumerate(loads)}
+        result = self.build(*loads)
+        described: list[Any] = [self.not_nan]
+        for value in steps.in_order([result]):
+            if value not in numbers:
+                if value.view:
+                    return None
+                numbers[value] = len(loads) + len(described)
+                held = value.data is not None and (
+                    value.data.dtype.str,
+                    value.data.shape,
+                    value.data.tobytes(),
+                )
+                operands = [numbers[operand] for operand in value.operands]
+                described.append(
+                    (value.operation, value.mode, value.precision, value.low, value.high, held, operands)
+                )
+        return [*described, numbers[result]]
 
 
 @lowers("FORMULA")

@@ -114,7 +114,7 @@ def multiply_accumulate(
     layer.record.accumulator_overflows = primitive.overflows if sums.summation else None
     layer.finish(output.reshape(shape), sums=accumulator if output is accumulators else None)
     if output is accumulators and settings["accumulator.bias"] == "steps":
-        if offset != image.zero_point and layer.input(0).view.is_constant:
+        if offset != image.zero_point and layer.options.get("alone"):
             raise TargetError(
                 "this target folds the zero point into a bias that its steps add, and an array of sums "
                 "cannot carry that; chain this operator and requantize with bx.ops.model"

@@ -58,7 +58,7 @@ def requantize_accumulators(layer: LayerBuilder) -> None:
     if bias is not None:
         operands["bias"] = bias + folded_zero_point
         layer.record.operands["bias"] = Operand.at_least(32, operands["bias"])
-    accumulator = steps.load(source.view, source.bounds)
+    accumulator = steps.load(source.view, source.bounds or options.get("bounds"))
     result = with_scalar_tail(
         layer,
         tail_of_filters(layer, channels_of(source.shape)),

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from bitexact.errors import InputError
-from bitexact.graph import Array, Quantization
+from bitexact.graph import Array, Quantization, greatest, least
 
 Padding = str | ArrayLike
 
@@ -27,7 +27,11 @@ def integer(value: ArrayLike, name: str) -> int:
 
 def reals(values: ArrayLike, name: str) -> Array:
     array = _array(values, name)
-    if array.dtype.kind not in "iuf" or not array.size or not (np.isfinite(array) & (array >= 0)).all():
+    if (
+        array.dtype.kind not in "iuf"
+        or not array.size
+        or not (least(array) >= 0 and greatest(array) < np.inf)
+    ):
         raise InputError(f"{name} must hold finite numbers that are not negative")
     return array.astype(np.float64)
 
@@ -39,14 +43,14 @@ def quantization(scale: ArrayLike, zero_point: ArrayLike, prefix: str = "", axis
     if max(scales.ndim, zero_points.ndim) > 1 or not {scales.size, zero_points.size} <= {1, count}:
         raise InputError(f"{prefix}scale and {prefix}zero_point must be numbers, or lists of one length")
     with np.errstate(over="ignore"):
-        return Quantization(np.resize(scales, count).astype(np.float32), np.resize(zero_points, count), axis)
+        return Quantization(np.full(count, scales, np.float32), np.full(count, zero_points), axis)
 
 
 def pair(value: ArrayLike, name: str) -> list[int]:
     array = integers(value, name)
     if array.shape not in ((), (2,)):
         raise InputError(f"{name} must be a number, or one for the rows and one for the columns")
-    return [int(entry) for entry in np.resize(array, 2)]
+    return [int(array.flat[0]), int(array.flat[-1])]
 
 
 def padding_option(padding: Padding) -> str | list[list[int]]:

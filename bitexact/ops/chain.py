@@ -1,70 +1,26 @@
 """Builds the graph behind single operators: run at once on arrays, or recorded into a model."""
 
 import hashlib
-import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, TypedDict, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from bitexact.errors import InputError, ModelError, TargetError
-from bitexact.graph import ABSENT, Array, Graph, Operator, Quantization, Tensor
+from bitexact.errors import InputError
+from bitexact.graph import Array, Operator, Quantization, Tensor
 from bitexact.model import Model
-from bitexact.target import TargetLike
-
-
-class Where(TypedDict, total=False):
-    """How an operator on arrays is computed. In a recorded model, `compile` says that instead."""
-
-    target: TargetLike | None
-    backend: str
-    threads: int
-    cpu_path: str | None
-
-
-@dataclass
-class _Recording:
-    tensors: list[Tensor] = field(default_factory=list)
-    operators: list[Operator] = field(default_factory=list)
-
-    def add(self, name: str, shape: Sequence[int], dtype: DTypeLike, **more: Any) -> "Node":
-        tensor = Tensor(len(self.tensors), name, tuple(shape), np.dtype(dtype), **more)
-        self.tensors.append(tensor)
-        return Node(self, tensor.index, tensor.dtype)
-
-    def index_of(self, operand: "Array | Node | None", name: str) -> int:
-        if operand is None:
-            return ABSENT
-        if not isinstance(operand, Node):
-            return self.add(name, operand.shape, operand.dtype, data=operand.copy()).index
-        if operand.recording is not self:
-            raise InputError(f"{name} belongs to another model")
-        return operand.index
-
-    def model(
-        self, name: str, inputs: Sequence["Node"], outputs: Sequence["Node"], content: bytes = b""
-    ) -> Model:
-        ends = (tuple(self.index_of(node, "an output") for node in nodes) for nodes in (inputs, outputs))
-        return Model(name, Graph(tuple(self.tensors), tuple(self.operators), *ends), content)
-
-
-@dataclass(frozen=True, eq=False)
-class Node:
-    """Stands for an array while `model` records a function."""
-
-    recording: _Recording = field(repr=False)
-    index: int
-    dtype: np.dtype[Any]  # accumulators count as int32 here, whatever the target will make them
-
+from bitexact.ops.at_once import Where as Where
+from bitexact.ops.at_once import run_at_once
+from bitexact.ops.recording import Call, Recording
+from bitexact.ops.recording import Node as Node
 
 Data = TypeVar("Data", Array, Node)
 
 
 def model(function: Callable[..., Node | Sequence[Node]], *examples: Array, name: str = "model") -> Model:
     """Records what `function` does with single operators. The examples give its inputs' shapes and types."""
-    recording = _Recording()
+    recording = Recording()
     arrays = [checked(example, f"example {position}") for position, example in enumerate(examples)]
     inputs = [
         recording.add(f"input_{position}", array.shape, array.dtype) for position, array in enumerate(arrays)
@@ -102,25 +58,13 @@ def apply(
     nodes = [operand for operand in operands.values() if isinstance(operand, Node)]
     if nodes and where:
         raise InputError(f"inside a model, give {', '.join(where)} to compile() and not to an operator")
-    recording = nodes[0].recording if nodes else _Recording()
-    inputs = tuple(recording.index_of(operand, name) for name, operand in operands.items())
-    number = len(recording.operators)
-    result = recording.add(f"{kind.lower()}_{number}", (), output[0], quantization=output[1])
-    recording.operators.append(
-        Operator(number, kind, inputs, (result.index,), options, quantizations=quantizations)
-    )
+    call = Call(kind, quantizations, output, options)
     if nodes:
-        return result
-    try:
-        return recording.model(kind, (), [result]).compile(**where).run()[0]
-    except (ModelError, InputError, TargetError) as error:
-        names = [tensor.name for tensor in recording.tensors[:-1]] + ["the output"]
-        message = re.sub(r"\btensor (\d+)", lambda match: names[int(match[1])], str(error))
-        kind_of_error = TargetError if isinstance(error, TargetError) else InputError
-        raise kind_of_error(message.replace(f"layer 0 ({kind}): ", "")) from None
+        return call.record(nodes[0].recording, operands)
+    return run_at_once(call, cast(Mapping[str, Array | None], operands), where)
 
 
-def _fingerprint(recording: _Recording) -> bytes:
+def _fingerprint(recording: Recording) -> bytes:
     """Stands for the file that a recorded model lacks, so that vector sets can tell models apart."""
     digest = hashlib.sha256()
 

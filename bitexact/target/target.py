@@ -1,11 +1,13 @@
 """Targets: where they are found, how they extend each other, and which settings hold for a layer."""
 
 import copy
+import hashlib
 import os
+import pickle
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -98,6 +100,12 @@ class Target:
     @property
     def overrides(self) -> tuple[Override, ...]:
         return self._overrides
+
+    @cached_property
+    def contents(self) -> bytes:
+        """A key for caches: targets with equal contents compute alike."""
+        overrides = [(entry.conditions, entry.settings) for entry in self._overrides]
+        return hashlib.sha256(pickle.dumps((self._settings, overrides))).digest()
 
     def replace(self, changes: Mapping[str, Any]) -> Self:
         """This target with settings, given by dotted key, changed on every layer."""
