@@ -124,7 +124,7 @@ def test_an_unreadable_dump_is_status_2(tmp_path):
 
 
 def test_json_report(run_check, vectors, tmp_path):
-    result = run_check("00 fe 01 ff 1e 7x 5e", "--json")
+    result = run_check("00 fe 01 ff 1e 7x 5e", "--json", "--no-diagnosis")
     assert result.exit_code == 1
     keys = ("word", "stimulus", "coordinate", "expected", "actual", "accumulator")
     assert json.loads(result.stdout) == {
@@ -236,7 +236,7 @@ def test_assert_equal_accepts_equal_values(actual, expected):
     ("actual", "expected", "message"),
     [
         ([[1, 2], [3, 5]], [[1, 2], [3, 4]], r"1 of 4 values differ.*\n.*\[1, 1\]: expected 4, actual 5"),
-        (np.ones(50, int), np.zeros(50, int), r"(?s)50 of 50 values.*\[9\]: expected 0, actual 1$"),
+        (np.ones(50, int), np.zeros(50, int), r"(?s)50 of 50 values.*\[9\]: expected 0, actual 1\ndiff"),
         (3, 4, "expected 4, actual 3"),
         ([[7, 7]], [7, 7], r"shapes differ: expected \(2,\), actual \(1, 2\)"),
         (7, [7, 7], "shapes differ"),

@@ -11,6 +11,7 @@ from bitexact.errors import Error, allocating
 HOMES = {
     "check": "check",
     "coverage": "directed",
+    "diagnose": "diagnose",
     "dpi": "dpi",
     "inspect": "inspect",
     "profile": "profile",

@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from bitexact.cli.diagnose import Wanted, diagnosis_options
 from bitexact.cli.layouts import Layers, layout_options
 from bitexact.cli.options import json_option
 
@@ -21,6 +22,8 @@ from bitexact.cli.options import json_option
 @click.option("--ready", metavar="SIGNAL", help="In a waveform: high when the word is taken, if it can wait.")
 @click.option("--reset", metavar="SIGNAL", help="In a waveform: nothing moves while this is high.")
 @click.option("--reset-n", metavar="SIGNAL", help="In a waveform: nothing moves while this is low.")
+@click.option("--no-diagnosis", is_flag=True, help="On a mismatch, only list differences.")
+@diagnosis_options
 @json_option
 def check(
     folder: Path,
@@ -28,10 +31,12 @@ def check(
     layer: range | None,
     accumulator: bool,
     layout: dict[str, Any],
+    no_diagnosis: bool,
+    wanted: Wanted,
     as_json: bool,
     **signals: Any,
 ) -> None:
-    """Compare a device's dump with the vector set in DIR.
+    """Compare a device's dump with the vector set in DIR, and explain a mismatch.
 
     DUMP is a memory file in the layout of the expected one, a VCD or FST waveform, or a folder with a
     layerN.hex for each layer. A layer with several outputs takes one dump for each, in order.
@@ -40,11 +45,14 @@ def check(
     import json
 
     from bitexact.compare.check import check as check_dumps
+    from bitexact.compare.check import diagnosed
     from bitexact.rtl.waveform import Stream
 
     stream = Stream(**signals) if any(signals.values()) else None
     if stream and not (stream.clock and stream.valid and stream.data):
         raise click.UsageError("a waveform needs --clock, --valid and --data")
     report = check_dumps(folder, *dumps, layer=layer, accumulator=accumulator, layout=layout, stream=stream)
+    report = report if no_diagnosis else diagnosed(report, all_pairs=wanted.all_pairs)
     click.echo(json.dumps(report.to_json(), indent=2) if as_json else report)
+    wanted.deliver(report.diagnosis, [folder, *dumps], as_json)
     click.get_current_context().exit(0 if report.equal else 1)

@@ -3,11 +3,12 @@
 import os
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from bitexact.compare.report import CheckReport, DumpResult
 from bitexact.compare.slots import compare
-from bitexact.errors import InputError
+from bitexact.errors import Error, InputError
 from bitexact.rtl.formats import FORMATS, read_elements
 from bitexact.rtl.layout import Arrangement
 from bitexact.rtl.layout_rules import Rules, apply_rules
@@ -55,6 +56,20 @@ def check(
         for (entry, dump), arrangement in zip(pairs, arrangements, strict=True)
     ]
     return CheckReport(vector_set, tuple(results))
+
+
+def diagnosed(report: CheckReport, *, all_pairs: bool = False) -> CheckReport:
+    """A failed report with its diagnosis. Nothing that goes wrong on the way hides the failure."""
+    if report.first_wrong_layer is None:
+        return report
+    from bitexact.compare.diagnosis import Diagnosis, diagnose  # a passing check needs no simulator
+
+    try:
+        found = diagnose(report, all_pairs=all_pairs)
+    except Exception as error:
+        why = str(error) if isinstance(error, Error | OSError) else f"{error!r}; please report this"
+        found = Diagnosis(report.vector_set.manifest.target_name, notes=(f"there is no diagnosis: {why}",))
+    return replace(report, diagnosis=found)
 
 
 def results_of(
@@ -107,9 +122,14 @@ def _check_dump(
     if stream is not None:
         transfers = Transfers(dump, stream, arrangement.word)
         result = compare(vector_set, entry, dump, arrangement, iter(transfers))
-        return replace(result, faults=tuple(transfers.faults))
+        return replace(
+            result,
+            faults=tuple(transfers.faults),
+            read=lambda: iter(Transfers(dump, stream, arrangement.word)),
+        )
     if dump.suffix.lower() in (".vcd", ".fst"):
         raise InputError(f"{dump} is a waveform: name its stream's clock, valid and data signals")
     result = compare(vector_set, entry, dump, arrangement, read_elements(dump, arrangement))
     own = [vector_set.folder / name for name in vector_set.manifest.hashes if name.startswith(entry.stem)]
-    return replace(result, is_own_file=any(map(dump.samefile, own)))
+    read = partial(read_elements, dump, arrangement) if dump.is_file() else None
+    return replace(result, is_own_file=any(map(dump.samefile, own)), read=read)

@@ -60,6 +60,19 @@ class DumpResult:
     def equal(self) -> bool:
         return self.found == self.due and not (self.differing or self.is_missing or self.faults)
 
+    @property
+    def defect(self) -> str | None:
+        """What is wrong apart from the values that are there and known."""
+        if self.found != self.due:
+            return f"the dump is too {'long' if self.found > self.due else 'short'}"
+        return (
+            "the stream's handshake is unknown"
+            if self.faults
+            else "some are unknown"
+            if self.unknown
+            else None
+        )
+
     def to_json(self) -> dict[str, Any]:
         return {
             "dump": str(self.dump),
@@ -150,7 +163,15 @@ class CheckReport:
         }
 
     def __str__(self) -> str:
-        return "\n".join([self.vector_set.summary(), *map(str, self.results), self._verdict()])
+        shown: list[object] = list(self.results)
+        if self.diagnosis and self.diagnosis.layers:
+            # The diagnosis has a line for each later layer.
+            first = [
+                one for one in self.results if one.output.layer == self.first_wrong_layer and not one.equal
+            ]
+            shown = [first[-1], *(one for one in self.results if one is not first[-1] and one.defect)]
+        shown += [self.diagnosis] if self.diagnosis else []
+        return "\n".join([self.vector_set.summary(), *map(str, shown), self._verdict()])
 
     def _verdict(self) -> str:
         layers = self.vector_set.manifest.layers

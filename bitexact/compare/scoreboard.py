@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
 from typing import Self
@@ -64,10 +65,10 @@ class Scoreboard:
     def report(self) -> CheckReport:
         """Lists every wrong value so far."""
         arrangement = self._arrangement
-        chunks = iter([arrangement.word.from_levels(self._words)])
+        chunks = [arrangement.word.from_levels(self._words)]
         name, listed = Path("scoreboard"), arrangement.total_slots
-        result = compare(self.vectors, self._entry, name, arrangement, chunks, listed)
-        return CheckReport(self.vectors, (result,))
+        result = compare(self.vectors, self._entry, name, arrangement, iter(chunks), listed)
+        return CheckReport(self.vectors, (replace(result, read=lambda: iter(chunks)),))
 
     def finish(self) -> None:
         """Raise AssertionError unless exactly the expected words came."""

@@ -63,7 +63,9 @@ def compare(
         if len(actual) < len(expected):
             break
     found += queue.finish()
-    return DumpResult(dump, entry, arrangement.total_slots, found, differing, unknown, tuple(first))
+    return DumpResult(
+        dump, entry, arrangement.total_slots, found, differing, unknown, tuple(first), arrangement=arrangement
+    )
 
 
 def _coordinate(index: int, shape: tuple[int, ...]) -> tuple[int, ...] | None:

@@ -82,6 +82,15 @@ def catalogue(layer: Layer) -> list[Fault]:
     ]
 
 
+def rescaling_faults(settings: Settings) -> list[Fault]:
+    """The faults of a layer without weights, such as ADD or MEAN: those of its `rescale`."""
+    lists: dict[str, Steps] = {
+        "steps": ["rescale"],
+        "rescale": [*expanded_steps(settings, ["rescale"], "rescale")],
+    }
+    return [*_roundings(settings, lists), *_multipliers(settings, lists)]
+
+
 def _step_lists(settings: Settings, raw: bool) -> dict[str, Steps]:
     """The lists that the layer runs, with rules spelt out. `rescale` stays a list of its own."""
     keys = ["accumulator.product_steps"]

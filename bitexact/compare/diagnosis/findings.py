@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any
 from bitexact.compare.report import json_number
 
 if TYPE_CHECKING:
-    from bitexact.compare.diagnosis.unit import Unit
-    from bitexact.graph import Array
+    from bitexact.compare.diagnosis.unit import Replay
     from bitexact.target import Target
 
 FORMAT = "bitexact-diagnosis"
@@ -64,6 +63,7 @@ class Fit:
     kind: str  # fault, pair or preset
     changes: Mapping[str, Any]  # from the reference target, by dotted key
     target: "Target" = field(repr=False, compare=False, metadata=_PYTHON_ONLY)
+    overrides: tuple[dict[str, Any], ...] = field(repr=False, compare=False, metadata=_PYTHON_ONLY)
     group: int = 0  # no stimulus was found that tells fits of one group apart
 
 
@@ -92,8 +92,7 @@ class Separation:
 
     stimuli: int
     witnesses: tuple[Witness, ...]
-    inputs: "list[Array]" = field(repr=False, compare=False, metadata=_PYTHON_ONLY)
-    unit: "Unit" = field(repr=False, compare=False, metadata=_PYTHON_ONLY)
+    replay: "Replay" = field(repr=False, compare=False, metadata=_PYTHON_ONLY)
 
 
 @dataclass(frozen=True)
@@ -159,6 +158,7 @@ class Derivation:
     expected: Number  # for the device's own inputs
     actual: Number
     workings: tuple[Working, ...]
+    replay: "Replay" = field(repr=False, compare=False, metadata=_PYTHON_ONLY)
 
     def __str__(self) -> str:
         from bitexact.compare.diagnosis.summary import derivation_text

@@ -57,6 +57,26 @@ def direct(subject: Subject, max_stimuli: int | None = None) -> Directed:
     """Solves for stimuli that drive the layer, with its own weights, into its corners."""
     if max_stimuli is not None and max_stimuli < 1:
         raise InputError(f"the number of stimuli must be positive, not {max_stimuli}")
+    inputs, cases, stimulus, position = packed_cases(subject)
+
+    # Only a run shows which stimuli catch the faults of order, padding and sign.
+    whole = measure(subject, inputs)
+    catches = Counter(finding.stimulus for finding in whole.findings if finding.stimulus is not None)
+    order = np.array(
+        [*dict.fromkeys([*(number for number, _ in catches.most_common()), *range(len(inputs))])]
+    )
+    inputs = inputs[order[:max_stimuli]]
+    coverage = measure(subject, inputs)
+    lost = tuple(
+        before.fault.name
+        for before, after in zip(whole.findings, coverage.findings, strict=True)
+        if before.verdict != after.verdict and after.verdict != Verdict.OUTPUT
+    )
+    return Directed(subject, inputs, cases, np.argsort(order)[stimulus], position, coverage, lost)
+
+
+def packed_cases(subject: Subject) -> tuple[Array, Cases, Array, Array]:
+    """Stimuli, their cases, and each case's stimulus and position. Nothing is run or measured."""
     random, slots, tensor = np.random.default_rng(0), subject.slots, subject.layer.inputs[0]
     finder = CaseFinder(subject, random)
     cases, head = finder.find()
@@ -79,21 +99,7 @@ def direct(subject: Subject, max_stimuli: int | None = None) -> Directed:
     slots.write(inputs, stimulus, position, cases.channels, cases.windows)
     if is_planar:
         inputs = np.ascontiguousarray(np.moveaxis(inputs, -1, 2))
-
-    # Only a run shows which stimuli catch the faults of order, padding and sign.
-    whole = measure(subject, inputs)
-    catches = Counter(finding.stimulus for finding in whole.findings if finding.stimulus is not None)
-    order = np.array(
-        [*dict.fromkeys([*(number for number, _ in catches.most_common()), *range(len(inputs))])]
-    )
-    inputs = inputs[order[:max_stimuli]]
-    coverage = measure(subject, inputs)
-    lost = tuple(
-        before.fault.name
-        for before, after in zip(whole.findings, coverage.findings, strict=True)
-        if before.verdict != after.verdict and after.verdict != Verdict.OUTPUT
-    )
-    return Directed(subject, inputs, cases, np.argsort(order)[stimulus], position, coverage, lost)
+    return inputs, cases, stimulus, position
 
 
 def _turns(groups: Array) -> Array:
