@@ -1,0 +1,199 @@
+"""Compares one layer's integer results with TensorFlow's and with the replay's, batch after batch."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from bitexact.compare.emulation import causes
+from bitexact.compare.emulation.causes import CAUSES, FLOAT32_ERROR, Evidence
+from bitexact.compare.emulation.differences import differ
+from bitexact.compare.emulation.floats import Call, FloatLayer, NotEmulated, States, coding
+from bitexact.compare.emulation.replay import Replay, Unrounder
+from bitexact.compare.emulation.report import Cause, Example, LayerEmulation
+from bitexact.graph import Array, Operator, Tensor
+from bitexact.program import Layer
+from bitexact.steps import type_range
+from bitexact.target import Target
+from bitexact.target.schema import Settings
+from bitexact.target.target import LayerFacts
+from bitexact.views import View
+
+OTHER_FLOAT_OPERATIONS = 16  # besides its sum: to dequantize, to quantize, and a libm function's error
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Codes by tensor index. `first` is the number of its first stimulus."""
+
+    first: int
+    integer: Mapping[int, Array]  # from a program that gives out every tensor
+    plain: Mapping[int, Array]  # the model's outputs, as a plain run gives them
+    drifted: dict[int, Any]  # TensorFlow's, end to end
+    isolated_states: States
+    drifted_states: States
+
+
+class Examiner:
+    def __init__(
+        self,
+        operator: Operator,
+        record: Layer,
+        tensors: Mapping[int, Tensor],
+        target: Target,
+        is_planar: bool,
+    ) -> None:
+        self._record, settings = record, _settings(operator, record, target)
+        first = record.outputs[0] if record.outputs else Tensor(-1, "", (), np.dtype(np.int8))
+        is_planar &= len(first.shape) > 2
+        self.report = LayerEmulation(
+            record.index, record.operator, first.name, first.shape, first.dtype.kind == "f", is_planar
+        )
+        self._has_own_steps = causes.has_own_steps(settings)
+        self.emulated: FloatLayer | None = None
+        # A constant has nothing to emulate, and neither has an empty tensor.
+        if record.outputs and all(one.data is not None or 0 in one.shape for one in record.outputs):
+            return
+        try:
+            self.emulated = FloatLayer(operator, record, tensors, settings)
+        except NotEmulated as reason:
+            self.report.not_emulated = str(reason)
+
+    def examine(self, batch: Batch, replay: Replay, views: Sequence[View]) -> None:
+        replayed, layer = replay.advance(views), self.emulated
+        before = dict(batch.isolated_states)
+        alone = layer.run(batch.integer, batch.isolated_states) if layer else None
+        drifted = layer.run(batch.drifted, batch.drifted_states) if layer else None
+        for number, tensor in enumerate(self._record.outputs):
+            integer = batch.integer[tensor.index]
+            batch.drifted[tensor.index] = drifted[number] if drifted else integer
+            # A kernel can be wrong where it agrees with TensorFlow, so the replay checks every value.
+            wrong = differ(integer, replayed[number])
+            if tensor.index in batch.plain:
+                wrong |= differ(batch.plain[tensor.index], replayed[number])
+            emulated = np.broadcast_to(alone[number], integer.shape) if alone else integer
+            places = np.flatnonzero(differ(integer, emulated) | wrong)
+            output = _Output(number, tensor, integer, emulated, replayed[number], views[number], places)
+            if layer and drifted:
+                signal, size = _power(integer, layer.outputs[number]), integer.size
+                self.report.isolated.add(size, signal, output.of(integer), output.of(emulated))
+                self.report.end_to_end.add(
+                    size, signal, integer, np.broadcast_to(drifted[number], integer.shape)
+                )
+            if places.size:
+                self._explain(batch, output, output.of(wrong), before, replay)
+            if output.of(wrong).any():
+                replay.adopt(output.view, integer)
+
+    def _explain(self, batch: Batch, output: "_Output", wrong: Array, states: States, replay: Replay) -> None:
+        found, evidence = np.full(wrong.shape, CAUSES.index(Cause.UNEXPLAINED)), None
+        if layer := self.emulated:
+            evidence = _evidence(Call(layer, batch.integer, dict(states), "float64"), output)
+            found = np.where(wrong, found, self._causes(layer, evidence, output, replay))
+        if output.number == 0:
+            self.report.locate(output.within)
+        for index, at, count in zip(*np.unique(found, return_index=True, return_counts=True), strict=True):
+            self.report.causes[CAUSES[index]] += int(count)
+            if CAUSES[index] not in self.report.examples:
+                self.report.examples[CAUSES[index]] = _example(batch, output, evidence, at)
+
+    def _causes(self, layer: FloatLayer, evidence: Evidence, output: "_Output", replay: Replay) -> Array:
+        if output.tensor.dtype.kind == "f":
+            return causes.float_causes(evidence)
+        algorithm = Cause.APPROXIMATION if layer.approximates else None
+        if algorithm and layer.settings["steps"] is not None:
+            algorithm = Cause.OWN_STEPS
+        unrounder = Unrounder(replay, type_range(output.tensor.dtype))
+        return causes.integer_causes(
+            evidence,
+            self._record,
+            Cause.SCALES_IGNORED if layer.keeps_codes else algorithm,
+            self._has_own_steps,
+            partial(unrounder.at, output.view, output.stimuli, output.within),
+        )
+
+
+class _Output:
+    """One output over a batch, and the flat places in it that need a cause."""
+
+    def __init__(
+        self,
+        number: int,
+        tensor: Tensor,
+        integer: Array,
+        emulated: Array,
+        replayed: Array,
+        view: View,
+        places: Array,
+    ) -> None:
+        self.number, self.tensor, self.view = number, tensor, view
+        self.integer, self.emulated, self.replayed = integer, emulated, replayed
+        self.stimuli, self.within = np.divmod(places, max(view.size, 1))
+
+    def of(self, values: Array) -> Array:
+        return np.asarray(values.reshape(len(values), -1)[self.stimuli % len(values), self.within])
+
+
+def _evidence(call: Call, output: _Output) -> Evidence:
+    layer, sums, magnitudes = call.layer, None, None
+    scales, zero_points = coding(layer.outputs[output.number], "float64")
+    operations = (layer.terms + OTHER_FLOAT_OPERATIONS) * FLOAT32_ERROR
+    if layer.exact_at:
+        sums, magnitudes, units = layer.exact_at(call.tensors, output.stimuli, output.within)
+        exact = np.asarray(call.activated(sums * units)) / scales + zero_points
+        error: Array | float = operations * magnitudes * units / scales
+    else:
+        exact = output.of(np.asarray(layer.reals(call)[output.number]) / scales + zero_points)
+        # The exact value is the same operations in float64, so only their precision parts the two.
+        error = np.inf
+        if output.tensor.dtype.kind == "f":
+            largest = max(float(np.abs(call.real(position)).max(initial=0)) for position in layer.inputs)
+            error = operations * (np.abs(exact) * (1 + largest) + largest) + np.finfo(np.float32).tiny
+    if output.tensor.dtype.kind != "f":
+        exact = np.clip(exact, *map(float, type_range(output.tensor.dtype)))
+    return Evidence(output.of(output.integer), output.of(output.emulated), exact, error, sums, magnitudes)
+
+
+def _example(batch: Batch, output: _Output, evidence: Evidence | None, at: int) -> Example:
+    def number(values: Array | None) -> Any:
+        return values[at].item() if values is not None and np.isfinite(values[at]) else None
+
+    integer, replayed = output.of(output.integer), output.of(output.replayed)
+    if output.tensor.index in batch.plain and integer[at] == replayed[at]:
+        integer = output.of(batch.plain[output.tensor.index])
+    return Example(
+        stimulus=batch.first + int(output.stimuli[at]),
+        output=output.number,
+        position=tuple(map(int, np.unravel_index(output.within[at], output.tensor.shape))),
+        integer=number(integer),
+        replayed=number(replayed),
+        tensorflow=number(evidence.emulated if evidence else None),
+        exact=number(evidence.exact if evidence else None),
+        accumulator=number(evidence.accumulators if evidence else None),
+    )
+
+
+def _power(codes: Array, tensor: Tensor) -> float:
+    if tensor.dtype.kind == "f":
+        return float(np.square(codes[np.isfinite(codes)], dtype=np.float64).sum())
+    # Sums of a few hundred squared bytes are exact in float32.
+    precision = "float32" if codes.itemsize == 1 and codes.size % 64 == 0 else "float64"
+    centred = np.subtract(codes, coding(tensor, precision)[1], dtype=precision)
+    rows = centred.reshape(-1, 64 if precision == "float32" else max(centred.size, 1))
+    return float(np.einsum("ij,ij->i", rows, rows).sum(dtype=np.float64))
+
+
+def _settings(operator: Operator, record: Layer, target: Target) -> Settings:
+    if record.settings:
+        return record.settings
+    kind, scales = operator.kind, None
+    if kind == "REQUANTIZE":
+        options = operator.options
+        factors = (
+            options["scales"][1] if "scales" in options else options.get("scale", options.get("multiplier"))
+        )
+        kind, scales = options["like"], "per-channel" if np.size(factors) > 1 else "per-tensor"
+    input_type = record.inputs[0].dtype.name if record.inputs else ""
+    return target.settings_for(LayerFacts(kind, record.index, input_type, scales))
