@@ -13,6 +13,7 @@ HOMES = {
     "coverage": "directed",
     "diagnose": "diagnose",
     "dpi": "dpi",
+    "emulate": "emulate",
     "inspect": "inspect",
     "profile": "profile",
     "run": "run",

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from bitexact.compare.emulation.replay.sums import FLOAT32_INTEGERS
 from bitexact.compare.emulation.report import Cause
 from bitexact.graph import Array
 from bitexact.program import Layer
+from bitexact.steps import type_range
 from bitexact.target.operands import BUILT_IN
 from bitexact.target.schema import Settings
 from bitexact.target.step_lists import kind_of
@@ -34,13 +36,13 @@ class Evidence:
 
 
 def integer_causes(
-    evidence: Evidence,
-    layer: Layer,
-    algorithm: Cause | None,
-    has_own_steps: bool,
-    unround: Callable[[], Unrounded],
+    evidence: Evidence, layer: Layer, departure: Cause, unround: Callable[[], Unrounded] | None
 ) -> Array:
-    """Indices into CAUSES. `algorithm` is the cause where the operator is not its real function, rounded."""
+    """Indices into CAUSES.
+
+    `departure` is the cause wherever the layer's steps, unrounded, are not its real function. An operator
+    with an algorithm of its own has no `unround`.
+    """
     integer, exact = evidence.integer.astype(np.float64), evidence.exact
     half = 0.5 + _FLOAT64_NOISE * (np.abs(exact) + 256)
     float_gap = np.abs(evidence.emulated - exact)
@@ -52,16 +54,16 @@ def integer_causes(
         (is_nearest & is_long, Cause.FLOAT32_SUMMATION),
         (is_nearest, Cause.FLOAT32_ROUNDING),
     ]
-    if algorithm:
-        tests.append((~is_nearest, algorithm))
+    if unround is None:
+        tests.append((~is_nearest, departure))
     elif not is_nearest.all():
         ideal = unround()
         # The limits of an activation are codes, so they were rounded as well.
         limit_slack = np.isin(ideal.value, layer.clamp or []) * (0.5 + np.abs(exact) * 4 * FLOAT32_ERROR)
         slack = ideal.slack + limit_slack + (half - 0.5) + _dropped_multiplier(layer) * (np.abs(exact) + 256)
-        is_faithful = np.abs(ideal.value - exact) <= slack
+        is_faithful = np.abs(saturated(ideal.value, evidence.integer.dtype) - exact) <= slack
         tests += [
-            (~is_faithful, Cause.OWN_STEPS if has_own_steps else Cause.UNEXPLAINED),
+            (~is_faithful, departure),
             (ideal.overflowed, Cause.OWN_STEPS if _changes_products(layer.settings) else Cause.OVERFLOW),
             (np.abs(integer - ideal.value) <= half, Cause.MULTIPLIER_PRECISION),
             (ideal.directed, Cause.DIRECTED_ROUNDING),
@@ -71,9 +73,18 @@ def integer_causes(
     return np.select(conditions, [CAUSES.index(cause) for _, cause in tests], CAUSES.index(Cause.UNEXPLAINED))
 
 
+def saturated(codes: Array, dtype: np.dtype[Any]) -> Array:
+    low, high = type_range(dtype)
+    return np.asarray(np.clip(codes, float(low), float(high)))
+
+
 def float_causes(evidence: Evidence) -> Array:
     """Both sides round here, so each must lie within float32's error of the exact value."""
-    gap = np.maximum(np.abs(evidence.integer - evidence.exact), np.abs(evidence.emulated - evidence.exact))
+    largest = float(np.finfo(np.float32).max)  # where one side overflows to infinity, the other may saturate
+    integer, emulated, exact = (
+        np.clip(one, -largest, largest) for one in (evidence.integer, evidence.emulated, evidence.exact)
+    )
+    gap = np.maximum(np.abs(integer - exact), np.abs(emulated - exact))
     causes = CAUSES.index(Cause.FLOAT32_ROUNDING), CAUSES.index(Cause.UNEXPLAINED)
     return np.where(gap <= evidence.float_error, *causes)
 

@@ -102,17 +102,15 @@ class Examiner:
     def _causes(self, layer: FloatLayer, evidence: Evidence, output: "_Output", replay: Replay) -> Array:
         if output.tensor.dtype.kind == "f":
             return causes.float_causes(evidence)
-        algorithm = Cause.APPROXIMATION if layer.approximates else None
-        if algorithm and layer.settings["steps"] is not None:
-            algorithm = Cause.OWN_STEPS
+        if layer.keeps_codes:
+            departure = Cause.SCALES_IGNORED
+        elif layer.approximates:
+            departure = Cause.APPROXIMATION if layer.settings["steps"] is None else Cause.OWN_STEPS
+        else:
+            departure = Cause.OWN_STEPS if self._has_own_steps else Cause.UNEXPLAINED
         unrounder = Unrounder(replay, type_range(output.tensor.dtype))
-        return causes.integer_causes(
-            evidence,
-            self._record,
-            Cause.SCALES_IGNORED if layer.keeps_codes else algorithm,
-            self._has_own_steps,
-            partial(unrounder.at, output.view, output.stimuli, output.within),
-        )
+        unround = partial(unrounder.at, output.view, output.stimuli, output.within)
+        return causes.integer_causes(evidence, self._record, departure, unround if layer.rescales else None)
 
 
 class _Output:
@@ -149,10 +147,11 @@ def _evidence(call: Call, output: _Output) -> Evidence:
         # The exact value is the same operations in float64, so only their precision parts the two.
         error = np.inf
         if output.tensor.dtype.kind == "f":
-            largest = max(float(np.abs(call.real(position)).max(initial=0)) for position in layer.inputs)
+            sizes = [np.abs(call.real(position)) for position in layer.inputs]
+            largest = max(float(size[np.isfinite(size)].max(initial=0)) for size in sizes)
             error = operations * (np.abs(exact) * (1 + largest) + largest) + np.finfo(np.float32).tiny
     if output.tensor.dtype.kind != "f":
-        exact = np.clip(exact, *map(float, type_range(output.tensor.dtype)))
+        exact = causes.saturated(exact, output.tensor.dtype)
     return Evidence(output.of(output.integer), output.of(output.emulated), exact, error, sums, magnitudes)
 
 

@@ -167,8 +167,9 @@ class Emulation:
         if self.unexplained:
             layers = [layer for layer in self.layers if layer.unexplained]
             return (
-                f"UNEXPLAINED: {self.unexplained:,} value(s) in {len(layers)} layer(s). The first is in layer "
-                f"{layers[0].index} ({layers[0].operator}), {layers[0].examples[Cause.UNEXPLAINED]}."
+                f"UNEXPLAINED: {self.unexplained:,} value(s) in {len(layers)} layer(s). "
+                f"The first is in layer {layers[0].index} ({layers[0].operator}), "
+                f"{layers[0].examples[Cause.UNEXPLAINED]}."
             )
         if self.not_emulated:
             return f"INCOMPLETE: {len(self.not_emulated)} layer(s) could not be emulated."
@@ -194,7 +195,8 @@ class Emulation:
     def __str__(self) -> str:
         compared = [layer for layer in self.layers if layer.isolated.values]
         lines = [
-            f"{self.model} under {self.target}, against TensorFlow {self.tensorflow}: {self.stimuli:,} stimuli",
+            f"{self.model} under {self.target}, against TensorFlow {self.tensorflow}: "
+            f"{self.stimuli:,} stimuli",
             "",
             *_table(compared),
             "",
@@ -202,8 +204,8 @@ class Emulation:
             f"{sum(layer.isolated.values for layer in compared):,} values differ.",
             *(f"{count:>12,}  {cause}: {MEANINGS[cause]}" for cause, count in self.causes.most_common()),
             *(
-                f"End to end, the top-1 of output {entry.output} changes in {entry.changed:,} of {entry.rows:,}."
-                for entry in self.top_1
+                f"End to end, the top-1 of output {top.output} changes in {top.changed:,} of {top.rows:,}."
+                for top in self.top_1
             ),
         ]
         missing: dict[str, list[int]] = {}

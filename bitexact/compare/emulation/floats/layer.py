@@ -85,15 +85,19 @@ class FloatLayer:
             if index != ABSENT
         }
         self.outputs = list(record.outputs)
-        self.approximates = False  # the integer algorithm is not the real function, rescaled
+        self.approximates = False  # the integer algorithm is not the real function
+        self.rescales = True  # its last steps are sums and scalings, which can be followed without rounding
         self.keeps_codes = False  # the integer operator takes no notice of the scales
         self.terms = 1  # the most that one output sums
-        # The exact reals of some outputs, and the sums of their products' sizes in accumulator units.
-        self.exact_at: Callable[[Mapping[int, Array], Array, Array], tuple[Array, Array, Array]] | None = None
+        # For some outputs: their exact accumulators, the sums of their products' sizes, and a unit's worth.
+        self.exact_at: Callable[[Mapping[int, Array], Array, Array], tuple[Array, ...]] | None = None
         self._constants: dict[tuple[int, str], Any] = {}
         if self.kind not in EMULATORS:
             raise NotEmulated("it has no float counterpart here")
         self._function = EMULATORS[self.kind](self)
+
+    def has_own_algorithm(self) -> None:
+        self.approximates, self.rescales = True, False
 
     def on_bare_codes(self) -> None:
         """For a layer whose tensors are plain numbers to it, whatever scales they carry."""

@@ -69,7 +69,8 @@ def pointwise(layer: FloatLayer) -> Function:
     options = {
         name: layer.options[name] for name in ("alpha", "beta", "approximate") if name in layer.options
     }
-    layer.approximates = function in _APPROXIMATED.values()
+    if function in _APPROXIMATED.values():
+        layer.has_own_algorithm()
     if layer.inputs[0].dtype.itemsize > 2 or not layer.kind.isupper():
         layer.on_bare_codes()
     elif layer.kind in ("MINIMUM", "MAXIMUM"):

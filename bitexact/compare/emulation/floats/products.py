@@ -46,7 +46,7 @@ class _Products:
         self.alpha = np.float32(layer.options.get("alpha", 1))
         self._units = np.broadcast_to(input_scale * scales * float(self.alpha), channels)
         self._zero_points = int(input_zero_point[0]), np.broadcast_to(zero_points.astype(np.int32), channels)
-        bias = np.ravel(layer.inputs[2].data) if 2 in layer.inputs else np.zeros(1, np.int64)
+        bias = np.asarray(layer.inputs[2].data).ravel() if 2 in layer.inputs else np.zeros(1, np.int64)
         if bias.dtype.kind == "f":  # the hardware gets it as codes of the accumulator
             bias = np.rint(bias / self._units.astype(np.float32))
         self._bias = np.broadcast_to(bias.astype(np.int64), channels)

@@ -40,7 +40,8 @@ def _bias(call: Call, position: int, *factors: int) -> Any:
 
 @emulates("UNIDIRECTIONAL_SEQUENCE_LSTM")
 def lstm(layer: FloatLayer) -> Function:
-    layer.approximates, clip = True, layer.options["cell_clip"]
+    layer.has_own_algorithm()
+    clip = layer.options["cell_clip"]
     time_axis = 0 if layer.options["time_major"] else 1
 
     def run(call: Call) -> Any:
@@ -65,7 +66,7 @@ def lstm(layer: FloatLayer) -> Function:
 
 @emulates("SVDF")
 def svdf(layer: FloatLayer) -> Function:
-    layer.approximates = True
+    layer.approximates = True  # its state is rounded on the way, and the kernels skip its activation
     (filters, memory), (batch, units) = layer.inputs[2].shape, layer.outputs[0].shape
 
     def run(call: Call) -> Any:

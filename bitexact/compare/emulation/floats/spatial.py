@@ -76,7 +76,8 @@ def arg_extreme(layer: FloatLayer) -> Function:
 def softmax(layer: FloatLayer) -> Function:
     shape, joins_axes = layer.inputs[0].shape, layer.options.get("opset", 13) < 13
     axis = layer.options.get("axis", 1 if joins_axes else -1) % len(shape)
-    layer.approximates, layer.terms = True, math.prod(shape[axis:]) if joins_axes else shape[axis]
+    layer.has_own_algorithm()
+    layer.terms = math.prod(shape[axis:]) if joins_axes else shape[axis]
     function = tf.nn.log_softmax if layer.kind == "LogSoftmax" else tf.nn.softmax
 
     def shares(call: Call) -> Any:
@@ -96,7 +97,8 @@ def resize(layer: FloatLayer) -> Function:
     options = {name: layer.options[name] for name in ("size", "align_corners", "half_pixel_centers")}
     if options["align_corners"] and options["half_pixel_centers"]:
         raise NotEmulated("TensorFlow does not take align_corners with half_pixel_centers")
-    layer.approximates = layer.kind == "RESIZE_BILINEAR"
+    if layer.kind == "RESIZE_BILINEAR":
+        layer.has_own_algorithm()
 
     def resized(images: Any) -> Any:
         if layer.kind == "RESIZE_NEAREST_NEIGHBOR":

@@ -20,7 +20,10 @@ class Sums:
     """Images are [stimulus, image, row, column, channel], and weights [stimulus, set, ...] or one for all."""
 
     def __init__(self, convolution: Convolution) -> None:
-        self._convolution, self._size = convolution, convolution.output.shape[1:3]
+        self._convolution, self._size = (
+            convolution,
+            (convolution.output.shape[1], convolution.output.shape[2]),
+        )
         self._precision: Any = np.float64
         self._filters = None
         if (weights := convolution.fixed_weights) is not None:
