@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from bitexact import ops
     from bitexact.backends.cpu import cpu_paths
     from bitexact.compare.arrays import assert_equal
+    from bitexact.compare.emulation import emulate
     from bitexact.model import Model, load
     from bitexact.simulator import Simulator
     from bitexact.stimuli import Stimuli
@@ -29,6 +30,7 @@ __all__ = [
     "UnsupportedError",
     "assert_equal",
     "cpu_paths",
+    "emulate",
     "load",
     "ops",
 ]
@@ -42,6 +44,7 @@ _HOMES = {
     "Trace": "trace",
     "assert_equal": "compare.arrays",
     "cpu_paths": "backends.cpu",
+    "emulate": "compare.emulation",
     "load": "model",
 }
 

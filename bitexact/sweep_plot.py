@@ -3,14 +3,11 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from bitexact.errors import Error, InputError
-from bitexact.sweep import Point, Sweep
+import matplotlib
+from matplotlib.figure import Figure
 
-try:
-    import matplotlib
-    from matplotlib.figure import Figure
-except ImportError:
-    raise Error('plots need Matplotlib; in a bitexact checkout, run: pip install ".[plot]"') from None
+from bitexact.errors import InputError
+from bitexact.sweep import Point, Sweep
 
 FORMATS = (".png", ".svg", ".pdf")
 
