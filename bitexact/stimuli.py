@@ -2,7 +2,9 @@
 
 import hashlib
 import math
+import mmap
 import os
+import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping
@@ -22,6 +24,8 @@ from bitexact.views import check_shape
 if TYPE_CHECKING:
     from bitexact.model import Model
 
+LARGEST_LOADED = 1 << 22  # bytes; a larger array of a .npz file is unpacked to disk, and mapped
+
 
 @dataclass(frozen=True)
 class Stimuli:
@@ -35,6 +39,11 @@ class Stimuli:
     def batches(self, size: int) -> Iterator[list[Array]]:
         for start in range(0, self.count, size):
             yield self.take(start, min(start + size, self.count))
+
+    def part(self, first: int, last: int) -> "Stimuli":
+        """Those from `first` to before `last`, numbered from 0."""
+        origin = {**self.origin, "first": first} if first else self.origin
+        return Stimuli(last - first, origin, lambda start, stop: self.take(first + start, first + stop))
 
     @classmethod
     def from_arrays(cls, model: "Model", *arrays: Array) -> "Stimuli":
@@ -53,7 +62,14 @@ class Stimuli:
                 raise InputError("it holds no stimuli")
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
-        return cls(stimuli.count, {"kind": "file", "name": Path(path).name}, stimuli.take)
+        maps: list[Any] = [array.base for array in arrays if isinstance(array, np.memmap)]
+
+        def take(start: int, stop: int) -> list[Array]:
+            for mapped in maps:  # or the pages of earlier stimuli would pile up in this process
+                mapped.madvise(mmap.MADV_DONTNEED)
+            return stimuli.take(start, stop)
+
+        return cls(stimuli.count, {"kind": "file", "name": Path(path).name}, take)
 
     @classmethod
     def random(cls, model: "Model", count: int, seed: int = 0) -> "Stimuli":
@@ -88,12 +104,22 @@ def _read_arrays(path: Path, schemes: list[list[str]]) -> list[Array]:
         with stored:
             for names in (*schemes, *([stored.files] if len(schemes[0]) == 1 else [])):
                 if len(set(names)) == len(schemes[0]) and set(names) <= set(stored.files):
-                    return [np.asarray(stored[name]) for name in names]
+                    return [_member(stored, name) for name in names]
             raise InputError(f"it holds the arrays {stored.files}, and needs {schemes[0]} or {schemes[1]}")
     except OSError as error:
         raise InputError(f"cannot read it: {error.strerror or error}") from error
     except (ValueError, EOFError, SyntaxError, TokenError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError("it is not a whole .npy or .npz file of plain arrays") from error
+
+
+def _member(stored: "np.lib.npyio.NpzFile", name: str) -> Array:
+    archive, file = stored.zip, f"{name}.npy"
+    assert archive is not None
+    if file not in archive.namelist() or archive.getinfo(file).file_size <= LARGEST_LOADED:
+        return np.asarray(stored[name])
+    with tempfile.TemporaryDirectory() as folder:  # the mapping outlives the file's name
+        mapped: Array = np.lib.format.open_memmap(archive.extract(file, folder), "r")
+    return mapped
 
 
 def _array_names(model: "Model") -> list[list[str]]:
