@@ -11,7 +11,7 @@ from bitexact.backends.state import Memory, with_state
 from bitexact.errors import InputError, allocating
 from bitexact.graph import Array, Tensor
 from bitexact.inputs import checked_inputs
-from bitexact.lowering import lower
+from bitexact.lowering import Lowered, lower
 from bitexact.program import Layer, Program
 from bitexact.target import Target
 from bitexact.trace import Run, Trace, Tracer, counting_overflows
@@ -35,7 +35,7 @@ class Simulator:
         self.model, self.target, self.backend, self.threads = model, target, backend, threads
         self.cpu_path = choose_path(cpu_path)
         self._gpu = _open_gpu() if backend == "cuda" else None
-        self._lowered = lower(model.graph, target, until)
+        self._lowered = self._lower(until)
         self._memory = Memory(self._lowered.program.states)
         self._executable = self._build(self._lowered.program)
         self._run_one = self._executable.run_one
@@ -52,6 +52,10 @@ class Simulator:
     @property
     def layers(self) -> tuple[Layer, ...]:
         return self._lowered.layers
+
+    @property
+    def is_stateful(self) -> bool:
+        return bool(self._lowered.program.states)
 
     def run(self, *inputs: Array) -> list[Array]:
         """The model's outputs for one stimulus, given as one array for each input."""
@@ -108,6 +112,9 @@ class Simulator:
     def reset(self) -> None:
         """Returns a stateful model to its state after compiling."""
         self._memory.reset()
+
+    def _lower(self, until: int) -> Lowered:
+        return lower(self.model.graph, self.target, until)
 
     def _checked(self, inputs: Sequence[object], *, stacked: bool) -> list[Array]:
         return checked_inputs(self.inputs, inputs, self._gpu.adopt if self._gpu else None, stacked=stacked)

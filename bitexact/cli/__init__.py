@@ -16,6 +16,7 @@ HOMES = {
     "emulate": "emulate",
     "inspect": "inspect",
     "profile": "profile",
+    "regress": "regress",
     "run": "run",
     "sweep": "sweep",
     "targets": "targets",

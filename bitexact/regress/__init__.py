@@ -1,0 +1,1 @@
+"""Regression suites and their goldens. Nothing is imported here: pytest loads this package at every start."""
