@@ -34,7 +34,8 @@ def prepared_primitives(program: Program) -> Iterator[Map | Reduction | Convolut
 
 
 def _prepare_convolution(layer: Convolution) -> list[Map | Convolution]:
-    if layer.window.spacing != (1, 1) and layer.window.dilation == (1, 1) and _padding_is_idle(layer):
+    phases = layer.window.spacing[0] * layer.window.spacing[1]  # each needs filters of its own
+    if 1 < phases <= 4096 and layer.window.dilation == (1, 1) and _padding_is_idle(layer):
         return _by_phases(layer)
     layer = _without_idle_taps(layer)
     batch, height, width, depth = layer.input.shape
