@@ -2,12 +2,15 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+INSTALL ?= $(BIN)/python -m pip install --quiet --disable-pip-version-check
 C_SOURCES := $(wildcard src/*.[ch] src/kernels/*.h)
 CUDA_SOURCES := $(wildcard cuda/* tests/cuda/shim/*.cpp tests/cuda/shim/*.h tests/cuda/shim/*.cuh)
+SANITIZED_NEEDS := $(VENV)/built $(addprefix $(VENV)/extra-,test sanitize onnx waveform)
+KERNEL_TESTS := tests/test_operators.py tests/test_random_targets.py
 GPU_PYTHON := build/gpu/bin/python
 GPU_PIP := $(GPU_PYTHON) -m pip install --quiet --disable-pip-version-check $(if $(wildcard .whl),--no-index --find-links .whl)
 
-.PHONY: install demo test lint bench gpu gpu-wheels clean
+.PHONY: install demo test sanitize fuzz lint bench gpu gpu-wheels clean
 
 install: $(VENV)/built
 
@@ -15,7 +18,15 @@ demo: $(VENV)/built
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/built $(VENV)/extra-test
-	$(BIN)/python -m pytest -n auto $(ARGS)
+	$(BIN)/python -m pytest -n auto --dist worksteal $(ARGS)
+
+# These two need GCC on Linux, for AddressSanitizer and UBSan.
+sanitize: $(SANITIZED_NEEDS)
+	$(BIN)/python -m tests.sanitized pytest -q -p no:cacheprovider --capture=sys $(KERNEL_TESTS) $(ARGS)
+	BITEXACT_FUZZ_GRAPHS=12 $(BIN)/python -m tests.sanitized tests.fuzz --cases 2000
+
+fuzz: $(SANITIZED_NEEDS)
+	$(BIN)/python -m tests.sanitized tests.fuzz $(ARGS)
 
 lint: $(VENV)/built $(VENV)/extra-lint
 	$(BIN)/ruff check .
@@ -44,13 +55,13 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/built: pyproject.toml setup.py $(C_SOURCES) bitexact/backends/cpu/_kernels.pyx | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable .
+	$(INSTALL) --editable .
 	touch $@
 
 # An extra's packages alone, so that the kernels are not built again for each.
 $(VENV)/extra-%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -c 'import tomllib; print(*tomllib.load(open("$<", "rb"))["project"]["optional-dependencies"]["$*"], sep="\n")' > $@.txt
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --requirement $@.txt
+	$(INSTALL) --requirement $@.txt
 	touch $@
 
 # This environment sees the packages of $(PYTHON), even where that is itself a virtual one, and adds what is missing.

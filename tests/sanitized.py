@@ -64,6 +64,7 @@ def main() -> None:
     from bitexact.backends.cpu import executable
 
     assert Path(executable.c.__file__) == LIBRARY, "the kernels in use are not the sanitized ones"
+    assert all(mark in LIBRARY.read_bytes() for mark in (b"__asan_", b"__ubsan_handle_"))
     del sys.argv[0]
     runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
 
