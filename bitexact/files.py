@@ -13,6 +13,7 @@ from bitexact.errors import Error, InputError
 PathLike = str | os.PathLike[str]
 
 SCRATCH_PREFIX = ".bitexact-"
+MAX_SETTINGS_BYTES = 64 << 20
 
 
 @contextmanager
@@ -49,6 +50,13 @@ def flush_to_disk(path: Path) -> None:
         os.fsync(file.fileno())
 
 
+def read_settings_text(path: Path) -> str:
+    """A file that people write. Any other, given by mistake, raises a ValueError before it fills memory."""
+    if path.stat().st_size > MAX_SETTINGS_BYTES:
+        raise ValueError(f"it passes the limit of {MAX_SETTINGS_BYTES >> 20} MiB")
+    return path.read_text(encoding="utf-8-sig")
+
+
 @contextmanager
 def reading_arrays(complaint: str) -> Iterator[None]:
     """NumPy passes on whatever its header's parser, a decompressor or a false size raises."""
@@ -56,8 +64,8 @@ def reading_arrays(complaint: str) -> Iterator[None]:
         yield
     except (Error, OSError):
         raise
-    except Exception as error:
-        raise InputError(f"{complaint}: {error}") from None
+    except Exception:
+        raise InputError(complaint) from None
 
 
 @contextmanager

@@ -8,11 +8,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from bitexact.errors import ModelError
+
 Array = NDArray[Any]
 Shape = tuple[int, ...]
 
 ABSENT = -1  # in place of an optional input
 LEFT_OUT = "(left out)"  # the kind of an operator that only keeps the others' numbers as they were
+MAX_ENTRIES = 1_000_000  # tensors of a graph, and operators
+
+
+def numbered(count: int, what: str) -> range:
+    if count > MAX_ENTRIES:
+        raise ModelError(f"the model lists {count:,} {what}; the limit is {MAX_ENTRIES:,}")
+    return range(count)
 
 
 # Compiling asks these of thousands of short arrays, where min(), max() and dtype.name are mostly overhead.

@@ -5,17 +5,15 @@ import math
 import mmap
 import os
 import tempfile
-import zipfile
-import zlib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from tokenize import TokenError
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from bitexact.errors import InputError
+from bitexact.files import reading_arrays
 from bitexact.graph import Array, Tensor
 from bitexact.inputs import checked_inputs
 from bitexact.steps import type_range
@@ -98,18 +96,17 @@ def read_labels(path: str | os.PathLike[str]) -> Array:
 def _read_arrays(path: Path, schemes: list[list[str]]) -> list[Array]:
     """A .npz file gives the first list of names that it has. For one array, a lone one will do."""
     try:
-        stored = np.load(path, mmap_mode="r", allow_pickle=False)
-        if isinstance(stored, np.ndarray):
-            return [stored]
-        with stored:
-            for names in (*schemes, *([stored.files] if len(schemes[0]) == 1 else [])):
-                if len(set(names)) == len(schemes[0]) and set(names) <= set(stored.files):
-                    return [_member(stored, name) for name in names]
-            raise InputError(f"it holds the arrays {stored.files}, and needs {schemes[0]} or {schemes[1]}")
+        with reading_arrays("it is not a whole .npy or .npz file of plain arrays"):
+            stored = np.load(path, mmap_mode="r", allow_pickle=False)
+            if isinstance(stored, np.ndarray):
+                return [stored]
+            with stored:
+                for names in (*schemes, *([stored.files] if len(schemes[0]) == 1 else [])):
+                    if len(set(names)) == len(schemes[0]) and set(names) <= set(stored.files):
+                        return [_member(stored, name) for name in names]
+        raise InputError(f"it holds the arrays {stored.files}, and needs {schemes[0]} or {schemes[1]}")
     except OSError as error:
         raise InputError(f"cannot read it: {error.strerror or error}") from error
-    except (ValueError, EOFError, SyntaxError, TokenError, zipfile.BadZipFile, zlib.error) as error:
-        raise InputError("it is not a whole .npy or .npz file of plain arrays") from error
 
 
 def _member(stored: "np.lib.npyio.NpzFile", name: str) -> Array:

@@ -7,6 +7,7 @@ import importlib
 import importlib.util
 import json
 import pkgutil
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -56,7 +57,8 @@ def check_every_module_imports():
                 importlib.import_module(module.name)
         except (ModuleNotFoundError, bx.Error) as error:
             missing = error if isinstance(error, ModuleNotFoundError) else error.__context__
-            assert missing.name in EXTRAS, f"{module.name}: {error}"
+            if getattr(missing, "name", None) not in EXTRAS:
+                raise
 
 
 def check_the_main_job():
@@ -79,6 +81,9 @@ def check_the_rest():
     assert {line.split()[0] for line in bitexact("targets").splitlines()[2:]} >= presets
     bitexact("dpi", MODEL, "--layer=2", "--out=dpi")
     assert Path("dpi/arithmetic.h").read_bytes() == (SOURCE / "src" / "arithmetic.h").read_bytes()
+
+    shutil.copytree(EXAMPLES, "examples")
+    bitexact("regress", "examples/suite.toml", "--jobs=2", "--junit=junit.xml")
 
     Path("model.onnx").touch()
     assert "[onnx]" in bitexact("inspect", "model.onnx", status=2)

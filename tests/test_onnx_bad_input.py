@@ -44,6 +44,20 @@ def test_a_file_cut_anywhere_is_refused(tmp_path):
         bx.load(tmp_path / "text.onnx")
 
 
+def test_a_graph_past_the_limit_is_refused():
+    model = convolution().model()
+    model.graph.MergeFromString(b"\n\0" * 1_000_000)  # empty nodes
+    with pytest.raises(bx.ModelError, match="operators; the limit is 1,000,000"):
+        compiled(model)
+
+
+def test_real_limits_do_not_clip_integers():
+    b = OnnxBuilder(opset=10)
+    b.node("Clip", b.input(np.int8([1, 2])), max=1e9)
+    with pytest.raises(bx.UnsupportedError, match="is int8, not float32"):
+        compiled(b.model())
+
+
 def small_models():
     for seed, case in enumerate(CASES.values()):
         b = OnnxBuilder(seed)

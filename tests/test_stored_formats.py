@@ -9,7 +9,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.support.commands import MODEL, bitexact
+from bitexact.rtl.layout import Layout
+from bitexact.rtl.vector_set import VectorSet
+from tests.support.commands import MODEL, assert_refused, bitexact
 
 DATA = Path(__file__).parent / "data"
 SAMPLES = DATA / "outputs_format_1"
@@ -47,3 +49,15 @@ def test_results_have_the_version_and_arrays_of_their_sample(tmp_path):
         assert sample["format"] == 1
         for name, array in sample.items():
             np.testing.assert_array_equal(results[name], array, name, strict=True)
+
+
+def test_a_layout_file_of_version_1_is_read_and_a_later_one_refused(tmp_path):
+    vectors = ["vectors", MODEL, "--random=1", "--layer=0", "--out", tmp_path / "set", "--layout"]
+    assert bitexact(*vectors, DATA / "layout_format_1.toml").exit_code == 0
+    stored = VectorSet.open(tmp_path / "set")
+    assert stored.file("expected").layout == Layout(
+        "memb", (0, 1, 4, 2, 3, 5), ((4, 8),), "any", 9, 2, "high-first"
+    )
+    assert stored.file("weights").layout == Layout("raw", (0, 1, 2, 3))
+    (tmp_path / "later.toml").write_text("version = 2")
+    assert_refused(bitexact(*vectors, tmp_path / "later.toml"), "later.toml has version 2")

@@ -12,12 +12,11 @@ import tflite
 from flatbuffers.number_types import Int32Flags
 
 from bitexact.errors import ModelError
-from bitexact.graph import ABSENT, Array, Graph, Operator, Quantization, Tensor
+from bitexact.graph import ABSENT, Array, Graph, Operator, Quantization, Tensor, numbered
 from bitexact.importers.tflite_limits import outside_format
 from bitexact.importers.tflite_options import enum_names, read_options
 from bitexact.importers.tflite_variables import with_initial_values, with_variable_names
 
-MAX_TABLE_ENTRIES = 1_000_000
 MAX_OPERANDS = 65_536
 SCHEMA_VERSION = 3
 
@@ -44,7 +43,7 @@ def _read_graph(model: Any, content: bytes) -> Graph:
     if not model.SubgraphsLength():
         raise ModelError("the model holds no graph")
     kinds = [
-        _read_kind(model.OperatorCodes(index)) for index in _entries(model.OperatorCodesLength(), "codes")
+        _read_kind(model.OperatorCodes(index)) for index in numbered(model.OperatorCodesLength(), "codes")
     ]
 
     @cache
@@ -54,22 +53,16 @@ def _read_graph(model: Any, content: bytes) -> Graph:
         stored = model.Subgraphs(number)
         tensors = tuple(
             _read_tensor(index, stored.Tensors(index), model, content)
-            for index in _entries(stored.TensorsLength(), "tensors")
+            for index in numbered(stored.TensorsLength(), "tensors")
         )
         operators = tuple(
             _read_operator(index, stored.Operators(index), kinds, tensors)
-            for index in _entries(stored.OperatorsLength(), "operators")
+            for index in numbered(stored.OperatorsLength(), "operators")
         )
         ends = _integers(stored.InputsAsNumpy()), _integers(stored.OutputsAsNumpy())
         return Graph(tensors, with_variable_names(operators), *ends)
 
     return with_initial_values(subgraph(0), subgraph)
-
-
-def _entries(count: int, what: str) -> range:
-    if count > MAX_TABLE_ENTRIES:
-        raise ModelError(f"the model lists {count:,} {what}; the limit is {MAX_TABLE_ENTRIES:,}")
-    return range(count)
 
 
 def _vector(found: Array | int) -> Array:

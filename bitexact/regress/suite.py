@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from bitexact.errors import InputError, TargetError
-from bitexact.files import SCRATCH_PREFIX, PathLike
+from bitexact.files import SCRATCH_PREFIX, PathLike, read_settings_text
 from bitexact.target.fields import Check, boolean, integer, list_of, nearest, number, refuse, table_of, text
 from bitexact.target.target import preset_names
 
@@ -74,7 +74,7 @@ class Suite:
     def read(cls, path: PathLike) -> "Suite":
         path = Path(path).absolute()
         try:
-            document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+            document = tomllib.loads(read_settings_text(path))
         except OSError as error:
             raise InputError(f"{path}: cannot read it: {error.strerror}") from error
         except (ValueError, RecursionError) as error:

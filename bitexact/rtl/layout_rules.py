@@ -8,10 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from bitexact.errors import InputError
+from bitexact.files import read_settings_text
 from bitexact.rtl.formats import FORMATS
 from bitexact.rtl.layout import Layout
 from bitexact.rtl.manifest import FileEntry
 
+VERSION = 1
 KEYS = ("format", "axes", "fill", "element_bits", "elements_per_word", "lane_order")
 _AXES = re.compile(r"([A-Z]+):((?:[A-Z]|[1-9]\d{0,4}[a-z])+)")
 
@@ -23,19 +25,28 @@ def read_rules(settings: Iterable[str]) -> dict[str, Any]:
     rules: dict[str, Any] = {}
     for setting in settings:
         if setting.endswith(".toml"):
-            try:
-                given = tomllib.loads(Path(setting).read_text(encoding="utf-8-sig"))
-            except ValueError as error:
-                raise InputError(f"{setting} is not TOML: {error}") from error
+            given = _read_file(Path(setting))
         elif match := re.fullmatch(r"(?:(\w+)\.)?(\w+)=(.+)", setting):
             file, key, text = match.groups()
-            given = {key: int(text) if re.fullmatch(r"-?\d+", text) else text}
+            given = {key: int(text) if re.fullmatch(r"-?\d{1,20}", text) else text}
             given = {file: given} if file else given
         else:
             raise InputError(f"the layout {setting!r} is not KEY=VALUE, FILE.KEY=VALUE or a .toml file")
         for key, value in given.items():
             is_merged = isinstance(value, dict) and isinstance(rules.get(key), dict)
             rules[key] = rules[key] | value if is_merged else value
+    return rules
+
+
+def _read_file(path: Path) -> dict[str, Any]:
+    try:
+        rules = tomllib.loads(read_settings_text(path))
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not TOML: {error}") from error
+    if (version := rules.pop("version", VERSION)) != VERSION:
+        raise InputError(f"{path} has version {version!r}; this bitexact reads layouts of version {VERSION}")
     return rules
 
 

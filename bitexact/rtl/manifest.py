@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Literal, get_args
 
 from bitexact.errors import InputError, ModelError
+from bitexact.graph import MAX_ENTRIES
 from bitexact.rtl.elements import ElementType
 from bitexact.rtl.formats import FORMATS
 from bitexact.rtl.layout import Arrangement, Layout
@@ -183,6 +184,9 @@ class Manifest:
         _require_types(vars(self), types | {"stimulus_origin": dict})
         for layer in self.layers.values():
             _require_types(layer, _LAYER_TYPES)
+            for numbered in (layer, *layer["inputs"], *layer["outputs"]):
+                if type(numbered["index"]) is not int or not 0 <= numbered["index"] <= 2 * MAX_ENTRIES:
+                    raise ValueError(f"an index is {numbered['index']!r}")
         if len(self.hashes) != len(self.files) + len(self.extras):
             raise ValueError("a file is listed twice")
         for entry in self.files:

@@ -64,7 +64,8 @@ def rebuilt_models(vectors: VectorSet, layer: int) -> Iterator[Model]:
     stored = operands.get("bias")
     for dtype in (np.int32,) if stored is None else (np.int32, np.int64):
         bias = None if stored is None else stored.astype(dtype)
-        with suppress(Error, KeyError):  # lowering asked for an input or an option that the set lacks
+        # Lowering can ask for an input or an option that the set lacks, or that another tool has garbled.
+        with suppress(Error, LookupError, TypeError, ValueError, AttributeError, OverflowError):
             model, made = reading(bias)
             # A target that folds the zero point stores the folded bias, and would fold it again.
             if bias is not None and (folded := made["bias"] - stored).any():

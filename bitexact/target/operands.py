@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from bitexact.files import read_settings_text
 from bitexact.target.fields import boolean, integer, list_of, number, one_of, refuse, table_of, text
 from bitexact.target.step_lists import operand, step_list
 
@@ -100,8 +101,8 @@ def _sample(given: dict[str, Any], key: str) -> list[int]:
 
 def _read_rows(path: Path, key: str) -> list[list[int]]:
     try:
-        lines = path.read_text(encoding="utf-8-sig").splitlines()
-    except (OSError, UnicodeDecodeError) as error:
+        lines = read_settings_text(path).splitlines()
+    except (OSError, ValueError) as error:
         raise refuse(key, f"cannot read {path}: {error}") from error
     rows: list[list[int]] = []
     for line_number, line in enumerate(lines, 1):

@@ -15,6 +15,7 @@ import numpy as np
 import tomli_w
 
 from bitexact.errors import TargetError
+from bitexact.files import read_settings_text
 from bitexact.target.fields import Check, list_of, nearest, refuse, text
 from bitexact.target.operands import BUILT_IN
 from bitexact.target.schema import CONDITIONS, Settings, nested, read_settings
@@ -268,7 +269,7 @@ def _plain(value: Any) -> Any:
 
 def _parse(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return tomllib.loads(read_settings_text(path))
     except (OSError, ValueError, RecursionError) as error:
         raise TargetError(f"{path}: cannot read it as TOML: {error}") from error
 

@@ -20,6 +20,7 @@ SUBJECTS = {
     "target": ("settings", 3),
     "layout": ("settings", 1),
     "manifest": ("settings", 1),
+    "suite": ("settings", 1),
     "memory_file": ("data_files", 2),
     "input_file": ("data_files", 1),
     "waveform": ("data_files", 1),

@@ -12,7 +12,9 @@ import numpy as np
 import tomli_w
 
 import bitexact as bx
-from bitexact.compare.check import check
+from bitexact.compare.check import check, diagnosed
+from bitexact.regress.golden import Golden, settle
+from bitexact.regress.suite import Suite
 from bitexact.rtl.directed import coverage_of
 from bitexact.rtl.formats import FORMATS
 from bitexact.rtl.layout_rules import read_rules
@@ -26,6 +28,7 @@ from tests.support.commands import EXAMPLES, MODEL
 from tests.support.random_targets import random_case
 
 SAMPLE_SET = Path(__file__).parents[1] / "data" / "vector_set_format_1"
+SUITES = sorted(path for path in EXAMPLES.rglob("*.toml") if "[[case]]" in path.read_text())
 TOML_TOKENS = tuple(b'[ ] [[ ]] { } = , . " # true nan inf 0x 1e400 1979-05-27 \\u0000'.split())
 TABLE_TOKENS = (b",", b";", b"\n", b"\t", b"-", b"0x", b"#", b"1.5", b'"', b"\xef\xbb\xbf")
 AXES = (
@@ -121,5 +124,20 @@ def manifest(rng: Random, folder: Path) -> None:
     lines = (stored / ("accumulator.hex" if accumulator else "expected.hex")).read_text().split()
     (folder / "dump.hex").write_text("\n".join([*lines[:-1], lines[0]]))
     report = check(stored, folder / "dump.hex", accumulator=accumulator)
-    json.dumps([str(report), report.to_json()])
+    report = diagnosed(report) if rng.random() < 0.05 else report
+    json.dumps(report.to_json())
+    assert "please report" not in str(report), report
     assert not report.equal, "a wrong dump passed"
+
+
+def suite(rng: Random, folder: Path) -> None:
+    """A suite file, or a golden. One whose digests were changed must not pass."""
+    is_golden = rng.random() < 0.5
+    path = SAMPLE_SET.with_name("golden_format_1.toml") if is_golden else rng.choice(SUITES)
+    document, original = (tomllib.loads(path.read_text()) for _ in range(2))
+    mutations.change_tree(rng, document, [original, *(tomllib.loads(one.read_text()) for one in SUITES)])
+    changed = _toml_file(rng, document, folder)
+    if not is_golden:
+        Suite.read(changed)
+    elif settle(Golden.read(path), changed, update=False).status == "passed":
+        assert Golden.read(changed).digests == original["digests"]

@@ -9,7 +9,7 @@ from google.protobuf.message import Error as ProtobufError
 from onnx import external_data_helper, helper, numpy_helper
 
 from bitexact.errors import ModelError
-from bitexact.graph import Shape
+from bitexact.graph import Shape, numbered
 from bitexact.importers.onnx.attributes import check_attributes
 from bitexact.importers.onnx.network import TYPES, VOID, Declared, Network, Node
 
@@ -32,6 +32,8 @@ def read_network(content: bytes, folder: Path | None) -> tuple[Network, bytes]:
         raise ModelError("not an .onnx model, or one that is cut short: it lacks an operator set or outputs")
     if opset < OLDEST_OPSET:
         raise ModelError(f"its operator set is {opset}, and quantized models need {OLDEST_OPSET} or later")
+    numbered(len(graph.node), "operators")
+    numbered(len(graph.initializer) + len(graph.input), "inputs and constants")
     if _take_in_external_data(graph, folder):
         try:
             content = model.SerializeToString()

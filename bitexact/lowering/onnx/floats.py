@@ -103,7 +103,8 @@ def elementwise(layer: AdaptedLayer) -> None:
 
 @restates("Clip")
 def clip(layer: AdaptedLayer) -> None:
-    source = layer.input(0).view
+    has_real_limits = "min" in layer.options or "max" in layer.options
+    source = layer.input(0, ["float32"] if has_real_limits else None).view
     ends: Any = np.finfo(source.dtype) if source.dtype.kind == "f" else np.iinfo(source.dtype)
     limits = [
         layer.input(position, [source.dtype.name]).view.reshape(())

@@ -28,7 +28,7 @@ def stored_layer(vectors: VectorSet, layer: int | None = None) -> tuple[Subject,
     names = {
         entry.operand or entry.role: entry.name for entry in vectors.manifest.files if entry.layer == layer
     }
-    if "weights" not in names:
+    if not names.keys() >= {"weights", "input", "expected"}:
         raise InputError(f"layer {layer} needs constant weights for fault coverage")
     inputs, expected = vectors.read(names["input"]), vectors.read(names["expected"])
     for model in rebuilt_models(vectors, layer):
