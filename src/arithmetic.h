@@ -39,31 +39,21 @@ typedef enum {
     BX_SATURATE_TO_ZERO,
 } bx_overflow;
 
-/* The one rounding routine. `half` is the first discarded bit, `sticky` the OR of the others. */
+/* The one rounding routine, for integers of any width. `half` is the first discarded bit, `sticky` the OR of
+ * the others, and `negative` the sign bit. */
+#define BX_ROUNDED(floored, negative, half, sticky, mode)                                                    \
+    ((mode) == BX_FLOOR              ? (floored)                                                             \
+     : (mode) == BX_CEILING          ? (floored) + ((half) | (sticky))                                       \
+     : (mode) == BX_TOWARD_ZERO      ? (floored) + (((half) | (sticky)) & (negative))                        \
+     : (mode) == BX_TO_ODD           ? (floored) | (half) | (sticky)                                         \
+     : (mode) == BX_TIES_UP          ? (floored) + (half)                                                    \
+     : (mode) == BX_TIES_DOWN        ? (floored) + ((half) & (sticky))                                       \
+     : (mode) == BX_TIES_AWAY        ? (floored) + ((half) & ((sticky) | ((negative) ^ 1)))                  \
+     : (mode) == BX_TIES_TOWARD_ZERO ? (floored) + ((half) & ((sticky) | (negative)))                        \
+                                     : (floored) + ((half) & ((sticky) | (floored))))
+
 BX_FORMULA int64_t bx_round(int64_t floored, int64_t half, int64_t sticky, bx_rounding mode) {
-    int64_t negative = (int64_t)((uint64_t)floored >> 63);
-    int64_t inexact = half | sticky;
-    switch (mode) {
-    case BX_FLOOR:
-        break;
-    case BX_CEILING:
-        return floored + inexact;
-    case BX_TOWARD_ZERO:
-        return floored + (inexact & negative);
-    case BX_TO_ODD:
-        return floored | inexact;
-    case BX_TIES_UP:
-        return floored + half;
-    case BX_TIES_DOWN:
-        return floored + (half & sticky);
-    case BX_TIES_AWAY:
-        return floored + (half & (sticky | (negative ^ 1)));
-    case BX_TIES_TOWARD_ZERO:
-        return floored + (half & (sticky | negative));
-    case BX_TIES_EVEN:
-        return floored + (half & (sticky | floored));
-    }
-    return floored;
+    return BX_ROUNDED(floored, (int64_t)((uint64_t)floored >> 63), half, sticky, mode);
 }
 
 /* value * 2^amount, for amounts of 0 to 63. */

@@ -2,6 +2,7 @@
 #include <immintrin.h>
 
 #define BX_LANES 8
+#define BX_HAS_SHUFFLE_BYTES
 #include "kernels/vector.h"
 
 enum {
@@ -38,6 +39,11 @@ BX_INLINE void store_strip_bytes(char *to, const vec *strip) {
     __m256i bytes = _mm256_shuffle_epi8(words, _mm256_set1_epi64x(0x0e0c0a0806040200));
     __m256i ordered = _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 0, 0, 0, 0));
     _mm_storeu_si128((__m128i *)to, _mm256_castsi256_si128(ordered));
+}
+
+BX_INLINE vec shuffle_bytes(const char *sixteen, vec keys) {
+    __m256i entries = _mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i *)sixteen));
+    return (vec)_mm256_shuffle_epi8(entries, (__m256i)keys);
 }
 
 #include "kernels/kernels.h"

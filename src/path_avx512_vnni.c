@@ -2,6 +2,7 @@
 #include <immintrin.h>
 
 #define BX_LANES 16
+#define BX_HAS_SHUFFLE_BYTES
 #define BX_HAS_DOT_BYTES
 #include "kernels/vector.h"
 
@@ -40,6 +41,11 @@ BX_INLINE void store_strip_bytes(char *to, const vec *strip) {
     typedef uint8_t byte_vec __attribute__((vector_size(BX_STRIP)));
     byte_vec bytes = __builtin_convertvector(strip[0], byte_vec);
     memcpy(to, &bytes, sizeof bytes);
+}
+
+BX_INLINE vec shuffle_bytes(const char *sixteen, vec keys) {
+    __m512i entries = _mm512_broadcast_i32x4(_mm_loadu_si128((const __m128i *)sixteen));
+    return (vec)_mm512_shuffle_epi8(entries, (__m512i)keys);
 }
 
 #include "kernels/kernels.h"

@@ -10,7 +10,7 @@ enum {
     BX_STRIP = 16,                     /* output channels that are packed and finished together */
     BX_TILE_ROWS = 48,                 /* rows of one strip that are held at a time */
     BX_TILE = BX_TILE_ROWS * BX_STRIP, /* values in a register of the step machine */
-    BX_MAP_TASK = 16 * BX_TILE,        /* elements in one task of a map */
+    BX_NARROW_FLOAT_LIMIT = 1 << 22,   /* where a float32 saturates on its way to an int32 */
 };
 
 /* A run has a table of base addresses: these three, then the inputs, then the outputs. */
@@ -48,9 +48,9 @@ typedef struct {
 } bx_source;
 
 typedef struct {
-    int64_t operation, mode;
-    int64_t narrow; /* the operands and the result are int32, not int64; for BX_CONVERT, the result alone */
-    int64_t result; /* a register; for BX_COUNT, a counter */
+    int64_t operation, mode; /* the mode of BX_CONVERT is the narrow side's bx_type */
+    int64_t narrow;          /* the operands and the result have 32 bits; for BX_CONVERT, the result alone */
+    int64_t result;          /* a register; for BX_COUNT, a counter */
     bx_source a, b, c;
     bx_address table; /* for BX_RESCALE, a bx_rescale for each strip */
     int64_t table_length;
@@ -62,7 +62,7 @@ typedef struct {
     int64_t length;
     int64_t position_register; /* receives each element's number; negative if no step needs it */
     int64_t result_register;
-    int64_t narrow_inputs, narrow_result; /* int32, not int64 */
+    int64_t narrow_inputs, narrow_result; /* 32 bits, not 64; a bit for each of the first 63 inputs */
 } bx_steps;
 
 /* Element (i, j, ...) lies at i * strides[0] + ..., with index[axis][i] for i where an axis has an index. */
@@ -76,13 +76,21 @@ typedef struct {
 
 typedef enum {
     BX_MAP_COPY,
-    BX_MAP_TABLE, /* indexed by the bytes of one or two 8-bit inputs */
+    BX_MAP_TABLE, /* indexed by the bits of one or two 8-bit inputs, or of a 16-bit one */
     BX_MAP_STEPS,
+    BX_MAP_ESTIMATE, /* the table is a bx_estimate, and the steps settle what that leaves in doubt */
 } bx_map_method;
+
+/* With its flip, each of two inputs and the output is an unsigned byte. The output is clamp(exact >> shift),
+ * for some exact from total = a * factors[0] + b * factors[1] + addend to total + error. */
+typedef struct {
+    int32_t flips[3], factors[2], addend, error, shift, low, high;
+} bx_estimate;
 
 typedef struct {
     int64_t method;
-    int64_t rank, size;
+    int64_t rank, size, task_size;
+    int64_t run_size; /* computed at a time: a tile, unless nothing passes through a buffer */
     int64_t shape[BX_MAX_RANK];
     bx_address inputs; /* bx_view */
     int64_t input_count;
@@ -107,11 +115,18 @@ typedef enum {
     BX_REDUCE_ARG_MAX,  /* to int32: the first largest tap */
 } bx_reducer;
 
+typedef enum {
+    BX_REDUCTION_BY_WINDOWS,
+    BX_REDUCTION_BY_AXES,
+    BX_REDUCTION_TRANSPOSED,
+} bx_reduction_method;
+
 typedef struct {
-    int64_t reducer, type;
+    int64_t method, reducer, type, item_size, output_item_size;
+    int64_t neutral; /* a value that changes no result */
     bx_place input, output;
     bx_window window;
-    int64_t pixels_per_task;
+    int64_t lines_per_task; /* rows of the output */
 } bx_reduction;
 
 /* One strip's steps, folded to y = clamp(scaled + offset, low, high). With p = (x << left) * multiplier,

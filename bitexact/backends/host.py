@@ -1,8 +1,9 @@
 """Runs a program that has host calls: the stretches between them on a back end, and the calls in NumPy."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
+from typing import TypeGuard
 
 import numpy as np
 
@@ -29,11 +30,13 @@ class _Stretch:
 
 
 class _Split:
-    """Whole buffers pass between the parts, each as [stimulus, element]."""
+    """Whole buffers pass between the parts, each as [stimulus, element] or, for one, flat."""
 
     def __init__(self, program: Program, primitives: Sequence[Primitive], build: Build) -> None:
         self._program = program
-        self._parts: list[tuple[HostCall | _Stretch, set[Buffer]]] = []  # each with what is needed after it
+        self._parts: list[
+            tuple[HostCall | _Stretch, set[Buffer]]
+        ] = []  # each with what nothing needs after it
         needed = {view.buffer for view in program.outputs}
         runs = [
             list(run)
@@ -52,11 +55,27 @@ class _Split:
             else:
                 inputs, outputs = (tuple(map(_whole, buffers)) for buffers in (reads, writes))
                 part = _Stretch(reads, writes, build(Program(inputs, outputs, tuple(run), program.counters)))
-            self._parts.insert(0, (part, set(needed)))
+            self._parts.insert(0, (part, {*reads, *part.writes} - needed))
             needed = needed.difference(written).union(reads)
 
-    def run_one(self, inputs: tuple[object, ...], /) -> None:
-        return None
+    def run_one(self, inputs: tuple[object, ...], /) -> list[Array] | None:
+        views = self._program.inputs
+        arrays = [array for array, view in zip(inputs, views, strict=False) if _is_ready(array, view)]
+        if not len(arrays) == len(inputs) == len(views):
+            return None
+        held = {view.buffer: array.reshape(-1) for view, array in zip(views, arrays, strict=True)}
+        for part, dropped in self._parts:
+            if isinstance(part, HostCall):
+                result = held[part.output.buffer] = np.empty(part.output.size, part.output.dtype)
+                _call(part, [_values(view, held) for view in part.inputs], result)
+            else:
+                outputs = part.executable.run_one(tuple(map(held.__getitem__, part.reads)))
+                if outputs is None:
+                    return None
+                held.update(zip(part.writes, outputs, strict=True))
+            for buffer in dropped:
+                del held[buffer]
+        return [_values(view, held).copy() for view in self._program.outputs]
 
     def run(self, inputs: Sequence[Array], stimuli: int) -> tuple[list[Array], Array]:
         held = {
@@ -66,26 +85,45 @@ class _Split:
         counters = np.zeros((stimuli, len(self._program.counters)), np.int64)
 
         def values(view: View) -> Array:
-            if view.is_constant or not view.size:
-                constant = view.constant() if view.size else np.zeros(view.shape, view.dtype)
-                return np.broadcast_to(constant, (stimuli, *view.shape))
-            return held[view.buffer][:, view.offset : view.offset + view.size].reshape(stimuli, *view.shape)
+            return np.broadcast_to(_values(view, held), (stimuli, *view.shape))
 
-        for part, needed in self._parts:
+        for part, dropped in self._parts:
             if isinstance(part, HostCall):
                 arguments = [values(view) for view in part.inputs]
-                results = np.empty((stimuli, *part.output.shape), part.output.dtype)
-                with np.errstate(all="ignore"):
-                    for stimulus in range(stimuli):
-                        results[stimulus] = part.function(*(argument[stimulus] for argument in arguments))
-                held[part.output.buffer] = results.reshape(stimuli, part.output.size)
+                results = held[part.output.buffer] = np.empty((stimuli, part.output.size), part.output.dtype)
+                for stimulus, result in enumerate(results):
+                    _call(part, [argument[stimulus] for argument in arguments], result)
             else:
                 outputs, counted = part.executable.run([held[buffer] for buffer in part.reads], stimuli)
                 held.update(zip(part.writes, outputs, strict=True))
                 counters += counted
-            for buffer in held.keys() - needed:
+            for buffer in dropped:
                 del held[buffer]
         return [values(view).copy() for view in self._program.outputs], counters
+
+
+def _is_ready(array: object, view: View) -> TypeGuard[Array]:
+    return (
+        type(array) is np.ndarray
+        and (array.shape, array.dtype) == (view.shape, view.dtype)
+        and array.flags.c_contiguous
+    )
+
+
+def _values(view: View, held: Mapping[Buffer, Array]) -> Array:
+    """A dense view's elements, after the axis of stimuli if they have one."""
+    size = view.size
+    if not size:
+        return np.zeros(view.shape, view.dtype)
+    if view.buffer.data is not None:
+        return view.constant()
+    flat = held[view.buffer]
+    return flat[..., view.offset : view.offset + size].reshape(flat.shape[:-1] + view.shape)
+
+
+@np.errstate(all="ignore")
+def _call(call: HostCall, arguments: Sequence[Array], flat: Array) -> None:
+    flat.reshape(call.output.shape)[...] = call.function(*arguments)
 
 
 def _whole(buffer: Buffer) -> View:

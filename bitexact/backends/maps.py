@@ -40,17 +40,26 @@ def suits_a_table(primitive: Map, sources: Mapping[Value, View]) -> bool:
 
 
 def table_of(primitive: Map, inputs: Sequence[Value]) -> Map:
-    """The map's own steps, run on every byte. Entries outside an input's bounds are never read."""
-    moved: dict[Value, Value] = {}
-    for value in primitive.values:
+    """The map's own steps, run on every code. Entries outside an input's bounds are never read."""
+    loads = {}
+    for value in inputs:
         if value.view:
-            codes = np.arange(256, dtype=np.uint8).view(value.view.dtype)
-            moved[value] = replace(value, view=View.of(codes if value is inputs[-1] else codes[:, None]))
-        elif value.operands:
-            moved[value] = replace(
-                value, operands=tuple(moved.get(operand, operand) for operand in value.operands)
-            )
-    return Map(View.new([256] * len(inputs), primitive.output.dtype), moved[primitive.result])
+            bits = 8 * value.view.dtype.itemsize
+            codes = np.arange(1 << bits, dtype=f"uint{bits}").view(value.view.dtype)
+            loads[value] = replace(value, view=View.of(codes if value is inputs[-1] else codes[:, None]))
+    table = View.new([1 << bits] * len(inputs), primitive.output.dtype)
+    return Map(table, with_loads(primitive, loads).result)
+
+
+def with_loads(primitive: Map, loads: Mapping[Value, Value]) -> Map:
+    """The same steps, on other values in place of some loads."""
+    moved = dict(loads)
+    for value in primitive.values:
+        if not moved.keys().isdisjoint(value.operands):
+            operands = tuple(moved.get(operand, operand) for operand in value.operands)
+            moved[value] = replace(value, operands=operands)
+    counts = tuple((counter, moved.get(flag, flag)) for counter, flag in primitive.counts)
+    return Map(primitive.output, moved.get(primitive.result, primitive.result), counts)
 
 
 def merge_axes(views: Sequence[View], least: int) -> tuple[Shape, list[View]]:

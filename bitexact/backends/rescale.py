@@ -15,6 +15,7 @@ from bitexact.steps import INT32, Value
 
 _FLOAT_CHAINS = {
     ("to_float32", "float_multiply", "round_to_float32", "to_integer", "ties-even"): "float32",
+    ("to_float32", "float_multiply", "to_integer", "ties-even"): "float32",  # a product held as float32
     ("to_float64", "float_multiply", "to_integer", "ties-away"): "float64",
 }
 _FLOAT_REACH = 2**21  # the float forms are exact well beyond this, and saturate somewhere above it
@@ -158,11 +159,14 @@ def _float_fields(
     only_adds = (rest.multiplier == 1).all() and not rest.shift.any()
     if (
         code is None
+        or any(value.precision != code for value in (scaling[-2], *scaling[1].operands[:1]))
         or not only_adds
         or max(abs(part).max() for part in (rest.addend, *limits)) > _FLOAT_REACH // 2
     ):
         return None
     factor = np.atleast_1d(np.asarray(scaling[1].operands[1].data))
+    if code == "float32" and factor.dtype != np.float32:
+        return None
     if code == "float32":
         return code, {"multiplier": factor.astype(np.float32).view(np.int32), "offset": rest.addend}
     return code, {"addend": factor.astype(np.float64).view(np.int64), "offset": rest.addend}

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from bitexact.backends.fusion import Evaluate, fused
 from bitexact.program import Convolution, HostCall, Map, Program, Reduction, Window
 from bitexact.steps import Value
 from bitexact.views import View
@@ -27,8 +28,8 @@ def with_own_outputs(program: Program) -> Program:
     return replace(program, outputs=tuple(outputs), primitives=(*program.primitives, *copies))
 
 
-def prepared_primitives(program: Program) -> Iterator[Map | Reduction | Convolution]:
-    for needed in program.needed_primitives():
+def prepared_primitives(program: Program, evaluate: Evaluate) -> Iterator[Map | Reduction | Convolution]:
+    for needed in fused(program, evaluate).needed_primitives():
         assert not isinstance(needed, HostCall)
         yield from _prepare_convolution(needed) if isinstance(needed, Convolution) else [needed]
 

@@ -1,7 +1,7 @@
 """Chooses the cheapest instructions that provably give a step graph's results."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -35,7 +35,11 @@ def constant_words(value: Value) -> Array:
 
 
 def select(
-    inputs: Sequence[Value], results: Sequence[Value], *, folds_floats: bool = True
+    inputs: Sequence[Value],
+    results: Sequence[Value],
+    *,
+    folds_floats: bool = True,
+    worth_folding: Callable[[Sequence[Value]], bool] = lambda chain: True,
 ) -> dict[Value, Instruction]:
     """An instruction for each value that must be computed, in order. Chains fold where they can."""
     values = in_order(results)
@@ -50,7 +54,8 @@ def select(
             continue
         chain = chain_to(value, may_skip) if loaded.isdisjoint(value.operands[1:]) else []
         for start in range(len(chain) - _SHORTEST_FOLDED_CHAIN + 1):
-            folded = None if chain[start].is_constant else fold_rescale(chain[start:])
+            tried = not chain[start].is_constant and worth_folding(chain[start:])
+            folded = fold_rescale(chain[start:]) if tried else None
             if folded and (folds_floats or not folded.uses_floats):
                 selected[value] = Instruction("rescale", [chain[start]], rescale=folded)
                 break

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -23,6 +23,7 @@ from bitexact.views import View
 MAX_TIME_STEPS = 4096  # each becomes primitives of its own
 GATE_EXPONENT = -12  # of the scale of a gate before its activation
 GATE_UNIT = 2.0**-15  # and its scale after
+WORDS = 1 << 16  # entries in the table of a function
 INPUT_WEIGHTS, RECURRENT_WEIGHTS, BIASES, HIDDEN, CELL = 1, 5, 12, 18, 19  # positions among the inputs
 
 _DENSE = {"keep_dims": True}
@@ -106,7 +107,7 @@ def lstm(layer: LayerBuilder) -> None:
             [replace(hidden, view=now), recurrent], "int32" if unit.in_fixed_point else "int16", "recurrent_"
         )
         total = steps.clamp(steps.load(fed) + steps.load(fed_back.reshape(fed.shape)), *INT16)
-        now, memory = unit.step(layer.map(total, fed.shape, np.int16).reshape((batch, 4 * units)), memory)
+        now, memory = unit.step(total, fed.shape, memory)
         outputs.append((partial(at, time), now.reshape((*fed.shape[:2], units))))
     layer.update(hidden, now)
     layer.update(cell, memory)
@@ -145,15 +146,18 @@ class _Cell:
         limits = (-limit, limit) if clips else INT16
         return cls(layer, in_fixed_point, hidden.tensor, quantization, scale, exponent, limits)
 
-    def step(self, sums: View, memory: View) -> tuple[View, View]:
+    def step(self, sums: Value, sums_shape: Shape, memory: View) -> tuple[View, View]:
         """The next hidden state and cell, from the sums of the input, forget, cell and output gates."""
         layer, shape = self.layer, memory.shape
-        squashed = layer.map(self._squash(steps.load(sums), GATE_EXPONENT, False), sums.shape, np.int16)
+        # The cell gate's tanh is the second half of the table.
+        halves = np.repeat(np.array([0, 0, WORDS, 0], np.int32), shape[1])
+        gates = self._look_up(self._gate_table, sums + steps.load(View.of(halves)), sums_shape)
+        gates = gates.reshape((shape[0], 4 * shape[1]))
 
-        def gate(number: int, gates: View = squashed) -> Value:
+        def gate(number: int) -> Value:
             return steps.load(gates.slice(1, range(number * shape[1], (number + 1) * shape[1])))
 
-        kept, added = gate(1) * steps.load(memory), gate(0) * self._squash(gate(2, sums), GATE_EXPONENT, True)
+        kept, added = gate(1) * steps.load(memory), gate(0) * gate(2)
         if self.in_fixed_point:
             kept, added = (
                 steps.fit(fixed_point.shift_away(product, shift), *INT16, "wrap")
@@ -163,12 +167,28 @@ class _Cell:
             kept = steps.clamp(self._scaled(kept, self.scale, self.scale, shape, "forget_"), *INT16)
             added = steps.clamp(self._scaled(added, GATE_UNIT, self.scale, shape, "update_"), *INT16)
         memory = layer.map(steps.clamp(kept + added, *self.limits), shape, np.int16)
-        shown = gate(3) * self._squash(steps.load(memory), self.exponent, True)
+        shown = gate(3) * steps.load(self._look_up(self._cell_table, steps.load(memory), shape))
         scale, zero_point = self.hidden_quantization
         codes = self._scaled(shown, GATE_UNIT, scale, shape, "hidden_") + zero_point
         return layer.map(
             steps.clamp(codes, *steps.type_range(self.hidden.dtype)), shape, self.hidden.dtype
         ), memory
+
+    @cached_property
+    def _gate_table(self) -> View:
+        words = steps.load(_all_words())
+        logistic, tanh = (self._squash(words, GATE_EXPONENT, is_tanh) for is_tanh in (False, True))
+        first_half = steps.load(View.of(np.array([[-1], [0]], np.int16)))
+        both = steps.select_negative(first_half, logistic, tanh)
+        return self.layer.map(both, (2, WORDS), np.int16).reshape((2 * WORDS,))
+
+    @cached_property
+    def _cell_table(self) -> View:
+        return self.layer.map(self._squash(steps.load(_all_words()), self.exponent, True), (WORDS,), np.int16)
+
+    def _look_up(self, table: View, codes: Value, shape: Shape) -> View:
+        places = self.layer.map(codes - INT16[0], shape, np.int32)
+        return self.layer.dense(table.take(0, places.reshape((places.size,)))).reshape(shape)
 
     def _scaled(
         self, gated: Value, unit: float | np.float32, divisor: float | np.float32, shape: Shape, prefix: str
@@ -185,6 +205,11 @@ class _Cell:
                 steps.shift_right(codes * (3 << max(shift, 0)), max(-shift, 0), "ties-up"), is_tanh
             )
         return steps.clamp(result, *INT16)
+
+
+def _all_words() -> View:
+    """A back end fills a table of constants once, and every time step shares it."""
+    return View.of(np.arange(INT16[0], INT16[1] + 1, dtype=np.int16))
 
 
 def _refuse_variants(layer: LayerBuilder) -> None:

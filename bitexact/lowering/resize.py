@@ -117,18 +117,21 @@ def _blend_with_rounded_weights(layer: LayerBuilder, image: View, rows: Axis, co
 
 
 def _blend_in_float(layer: LayerBuilder, image: View, rows: Axis, columns: Axis) -> Value:
-    def neighbours(axis: Axis) -> list[tuple[Array, Value]]:
+    def neighbours(axis: Axis) -> list[tuple[Array, Array]]:
         counted = np.arange(axis.outputs, dtype=np.float32)
         shifted = layer.options["half_pixel_centers"]
         places = (counted + HALF) * axis.float_step - HALF if shifted else counted * axis.float_step
         before = np.maximum(np.floor(places), 0)
-        return [(before, axis.along(1 - (places - before))), (np.ceil(places), axis.along(places - before))]
+        return [(before, 1 - (places - before)), (np.ceil(places), places - before)]
 
-    # The order of the four terms matters in float32. Columns are taken first, so that rows are long runs.
-    total = None
-    for column_places, column_weight in neighbours(columns):
-        widened = layer.dense(columns.take(image, column_places))
-        for row_places, row_weight in neighbours(rows):
+    # The order of the four terms matters in float32. Columns are taken first, and their weights repeated
+    # for each channel, so that whole rows are runs.
+    total, row_terms = None, [(places, rows.along(weights)) for places, weights in neighbours(rows)]
+    for column_places, column_weights in neighbours(columns):
+        picked = columns.take(image, column_places)
+        widened = layer.map(steps.to_float(steps.load(picked), "float32"), picked.shape, np.float32)
+        column_weight = steps.load(View.of(np.repeat(column_weights[:, None], image.shape[3], axis=1)))
+        for row_places, row_weight in row_terms:
             term = steps.float_step(
                 "multiply", steps.load(rows.take(widened, row_places)), row_weight, "float32"
             )

@@ -48,14 +48,14 @@ BX_INLINE void copy_bytes(char *to, const char *from, int64_t size) {
 #define LOAD_FLOAT(name, type) CONVERT(name, to[i] = bx_bits(((const type *)from)[i]))
 #define STORE_INTEGER(name, type) CONVERT(name, ((type *)to)[i] = (type)from[i])
 #define STORE_FLOAT(name, type) CONVERT(name, ((type *)to)[i] = (type)bx_real(from[i]))
-#define NEVER_NARROW(name, type)
+#define MOVE_SINGLE(name, type) CONVERT(name, ((int32_t *)to)[i] = ((const int32_t *)from)[i])
 
-/* A register holds int32 values if it is `narrow`, and otherwise int64 values or the bits of doubles. */
+/* A register holds int32 or float32 values if it is `narrow`, and otherwise int64 values or doubles. */
 static void load_register(void *restrict held, bool narrow, const void *restrict from, int64_t type,
                           int64_t count) {
     if (narrow) {
         int32_t *restrict to = held;
-        switch (type) { FOR_EACH_TYPE(LOAD_INTEGER, NEVER_NARROW) }
+        switch (type) { FOR_EACH_TYPE(LOAD_INTEGER, MOVE_SINGLE) }
     } else {
         int64_t *restrict to = held;
         switch (type) { FOR_EACH_TYPE(LOAD_INTEGER, LOAD_FLOAT) }
@@ -66,7 +66,7 @@ static void store_register(void *restrict to, int64_t type, const void *restrict
                            int64_t count) {
     if (narrow) {
         const int32_t *restrict from = held;
-        switch (type) { FOR_EACH_TYPE(STORE_INTEGER, NEVER_NARROW) }
+        switch (type) { FOR_EACH_TYPE(STORE_INTEGER, MOVE_SINGLE) }
     } else {
         const int64_t *restrict from = held;
         switch (type) { FOR_EACH_TYPE(STORE_INTEGER, STORE_FLOAT) }

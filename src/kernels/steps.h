@@ -1,7 +1,8 @@
 /* The step machine: each instruction is one vectorised loop over a tile of values.
  * It always computes whole rows of BX_STRIP; every step is harmless on whatever the spare lanes hold. */
+#include "narrow.h"
 
-/* Offsets count values, which are int32 for a narrow instruction and int64 otherwise. */
+/* Offsets count values, which have 32 bits for a narrow instruction and 64 otherwise. */
 typedef struct {
     const void *values;
     int64_t row_stride; /* 0 for constants */
@@ -17,13 +18,24 @@ BX_INLINE void *step_register(char *scratch, int64_t index) {
     return (int64_t *)scratch + index * BX_TILE;
 }
 
-BX_INLINE step_operand find_operand(bx_source source, char *scratch, int64_t strip) {
+/* The first few registers may lie elsewhere, and are then only read. */
+typedef struct {
+    char *scratch;
+    const void *const *lent;
+    int64_t lent_count;
+} step_registers;
+
+BX_INLINE const void *read_register(step_registers registers, int64_t index) {
+    return index < registers.lent_count ? registers.lent[index] : step_register(registers.scratch, index);
+}
+
+BX_INLINE step_operand find_operand(bx_source source, step_registers registers, int64_t strip) {
     if (!source.constants)
-        return (step_operand){step_register(scratch, source.register_index), BX_STRIP};
+        return (step_operand){read_register(registers, source.register_index), BX_STRIP};
     return (step_operand){(const char *)source.constants + strip * source.strip_size, 0};
 }
 
-#define DEFINE_APPLY(name, type)                                                                             \
+#define DEFINE_APPLY(name, type, formula)                                                                    \
     BX_INLINE void name##_to_rows(type *restrict result, const type *restrict a, const type *restrict b,     \
                                   const type *restrict c, step_call call, bx_operation operation,            \
                                   int mode) {                                                                \
@@ -31,24 +43,24 @@ BX_INLINE step_operand find_operand(bx_source source, char *scratch, int64_t str
             BX_VECTOR_LOOP                                                                                   \
             for (int lane = 0; lane < BX_STRIP; lane++)                                                      \
                 result[row * BX_STRIP + lane] =                                                              \
-                    (type)bx_step(operation, mode, a[row * call.a.row_stride + lane],                        \
-                                  b[row * call.b.row_stride + lane], c[row * call.c.row_stride + lane]);     \
+                    formula(operation, mode, a[row * call.a.row_stride + lane],                              \
+                            b[row * call.b.row_stride + lane], c[row * call.c.row_stride + lane]);           \
         }                                                                                                    \
     }                                                                                                        \
     BX_INLINE void name(step_call call, bx_operation operation, int mode) {                                  \
         name##_to_rows(call.result, call.a.values, call.b.values, call.c.values, call, operation, mode);     \
     }
 
-DEFINE_APPLY(apply_narrow, int32_t)
-DEFINE_APPLY(apply_wide, int64_t)
+DEFINE_APPLY(apply_narrow, int32_t, narrow_step)
+DEFINE_APPLY(apply_wide, int64_t, bx_step)
 
 /* Told that a shift's amounts are constants, the compiler prepares them once and not for each row. */
-BX_INLINE void apply(step_call call, bx_operation operation, int mode) {
+BX_INLINE void apply(step_call call, bx_operation operation, int mode, bool narrow) {
     if ((operation == BX_SHIFT_LEFT || operation == BX_SHIFT_RIGHT) && call.b.row_stride == 0) {
         call.b.row_stride = 0;
-        apply_wide(call, operation, mode);
+        narrow ? apply_narrow(call, operation, mode) : apply_wide(call, operation, mode);
     } else
-        apply_wide(call, operation, mode);
+        narrow ? apply_narrow(call, operation, mode) : apply_wide(call, operation, mode);
 }
 
 static void multiply_narrow(step_call call) {
@@ -64,10 +76,10 @@ static void multiply_narrow(step_call call) {
 
 #define WITH_MODE(known_mode)                                                                                \
     case known_mode:                                                                                         \
-        apply(call, operation, known_mode);                                                                  \
+        apply(call, operation, known_mode, narrow);                                                          \
         break;
 
-BX_INLINE void apply_rounding(step_call call, bx_operation operation, int64_t mode) {
+BX_INLINE void apply_rounding(step_call call, bx_operation operation, int mode, bool narrow) {
     switch (mode) {
         WITH_MODE(BX_FLOOR)
         WITH_MODE(BX_CEILING)
@@ -81,7 +93,7 @@ BX_INLINE void apply_rounding(step_call call, bx_operation operation, int64_t mo
     }
 }
 
-BX_INLINE void apply_overflow(step_call call, bx_operation operation, int64_t mode) {
+BX_INLINE void apply_overflow(step_call call, bx_operation operation, int mode, bool narrow) {
     switch (mode) {
         WITH_MODE(BX_WRAP)
         WITH_MODE(BX_SATURATE)
@@ -89,68 +101,66 @@ BX_INLINE void apply_overflow(step_call call, bx_operation operation, int64_t mo
     }
 }
 
-#define VECTORISED(known_operation)                                                                          \
+#define VECTORISED(known_operation, narrow)                                                                  \
     case known_operation:                                                                                    \
-        apply(call, known_operation, 0);                                                                     \
+        apply(call, known_operation, 0, narrow);                                                             \
         break;
 
-static void apply_formula(step_call call, bx_operation operation, int mode) {
+/* Whether it is one of the operations that have both widths. */
+BX_INLINE bool apply_common(step_call call, bx_operation operation, int mode, bool narrow) {
     switch (operation) {
-        VECTORISED(BX_ADD)
-        VECTORISED(BX_SUBTRACT)
-        VECTORISED(BX_MULTIPLY)
-        VECTORISED(BX_MINIMUM)
-        VECTORISED(BX_MAXIMUM)
-        VECTORISED(BX_SHIFT_LEFT)
-        VECTORISED(BX_SELECT_NEGATIVE)
-        VECTORISED(BX_DIFFERS)
-        VECTORISED(BX_RANDOM_BITS)
-        VECTORISED(BX_TO_FLOAT32_NARROW)
-        VECTORISED(BX_TO_FLOAT64)
-        VECTORISED(BX_ROUND_TO_FLOAT32)
-        VECTORISED(BX_FLOAT_ADD)
-        VECTORISED(BX_FLOAT_MULTIPLY)
-        VECTORISED(BX_FLOAT_DIVIDE)
-        VECTORISED(BX_FLOAT_MINIMUM)
-        VECTORISED(BX_FLOAT_MAXIMUM)
-        VECTORISED(BX_FUSED_FLOAT32)
-        VECTORISED(BX_IS_NAN)
+        VECTORISED(BX_ADD, narrow)
+        VECTORISED(BX_SUBTRACT, narrow)
+        VECTORISED(BX_MINIMUM, narrow)
+        VECTORISED(BX_MAXIMUM, narrow)
+        VECTORISED(BX_SHIFT_LEFT, narrow)
+        VECTORISED(BX_SELECT_NEGATIVE, narrow)
+        VECTORISED(BX_DIFFERS, narrow)
+        VECTORISED(BX_TO_FLOAT32_NARROW, narrow)
+        VECTORISED(BX_FLOAT_ADD, narrow)
+        VECTORISED(BX_FLOAT_MULTIPLY, narrow)
+        VECTORISED(BX_FLOAT_DIVIDE, narrow)
+        VECTORISED(BX_FLOAT_MINIMUM, narrow)
+        VECTORISED(BX_FLOAT_MAXIMUM, narrow)
+        VECTORISED(BX_FUSED_FLOAT32, narrow)
+        VECTORISED(BX_IS_NAN, narrow)
+    case BX_SHIFT_RIGHT:
+        apply_rounding(call, BX_SHIFT_RIGHT, mode, narrow);
+        break;
+    case BX_TO_INTEGER:
+        apply_rounding(call, BX_TO_INTEGER, mode, narrow);
+        break;
+    case BX_FIT:
+        apply_overflow(call, BX_FIT, mode, narrow);
+        break;
+    default:
+        return false;
+    }
+    return true;
+}
+
+static void apply_wide_formula(step_call call, bx_operation operation, int mode) {
+    switch (operation) {
+        VECTORISED(BX_MULTIPLY, false)
+        VECTORISED(BX_RANDOM_BITS, false)
+        VECTORISED(BX_TO_FLOAT64, false)
+        VECTORISED(BX_ROUND_TO_FLOAT32, false)
     case BX_MULTIPLY_NARROW:
         multiply_narrow(call);
         break;
-    case BX_SHIFT_RIGHT:
-        apply_rounding(call, BX_SHIFT_RIGHT, mode);
-        break;
-    case BX_TO_INTEGER:
-        apply_rounding(call, BX_TO_INTEGER, mode);
-        break;
-    case BX_FIT:
-        apply_overflow(call, BX_FIT, mode);
-        break;
     default:
-        apply(call, operation, mode);
+        if (!apply_common(call, operation, mode, false))
+            apply_wide(call, operation, mode);
     }
 }
 
-#define NARROW(known_operation, known_mode)                                                                  \
-    case known_operation:                                                                                    \
-        apply_narrow(call, known_operation, known_mode);                                                     \
-        break;
-
-/* The planner sends only these. */
-static void apply_narrow_formula(step_call call, bx_operation operation) {
-    switch (operation) {
-        NARROW(BX_ADD, 0)
-        NARROW(BX_SUBTRACT, 0)
-        NARROW(BX_MULTIPLY_NARROW, 0)
-        NARROW(BX_MINIMUM, 0)
-        NARROW(BX_MAXIMUM, 0)
-        NARROW(BX_FIT, BX_SATURATE)
-        NARROW(BX_SELECT_NEGATIVE, 0)
-        NARROW(BX_DIFFERS, 0)
-    default:
-        break;
-    }
+static void apply_narrow_formula(step_call call, bx_operation operation, int mode) {
+    if (operation == BX_MULTIPLY_NARROW)
+        apply_narrow(call, BX_MULTIPLY_NARROW, 0);
+    else if (operation == BX_DIVIDE)
+        apply_rounding(call, BX_DIVIDE, mode, true);
+    else
+        apply_common(call, operation, mode, true);
 }
 
 static void look_up(int32_t *restrict result, const int32_t *restrict index, const bx_instruction *step,
@@ -174,32 +184,38 @@ static int32_t count_flags(const int32_t *flags, int64_t count) {
 }
 
 /* Runs the steps on the first `count` values of the input registers, and returns the results. */
-static const void *run_steps(const bx_steps *steps, char *const *slots, char *scratch, int64_t strip,
-                             int64_t count) {
+static const void *run_steps_on(const bx_steps *steps, char *const *slots, step_registers registers,
+                                int64_t strip, int64_t count) {
     const bx_instruction *instructions = (const bx_instruction *)steps->instructions;
     const int64_t rows = (count + BX_STRIP - 1) / BX_STRIP;
     for (int64_t index = 0; index < steps->length; index++) {
         const bx_instruction *step = &instructions[index];
         const bx_operation operation = (bx_operation)step->operation;
-        step_call call = {step_register(scratch, operation == BX_COUNT ? 0 : step->result),
-                          find_operand(step->a, scratch, strip), find_operand(step->b, scratch, strip),
-                          find_operand(step->c, scratch, strip), rows};
-        if (operation == BX_COUNT)
+        step_call call = {step_register(registers.scratch, operation == BX_COUNT ? 0 : step->result),
+                          find_operand(step->a, registers, strip), find_operand(step->b, registers, strip),
+                          find_operand(step->c, registers, strip), rows};
+        if (operation < BX_LOOKUP && step->narrow)
+            apply_narrow_formula(call, operation, (int)step->mode);
+        else if (operation < BX_LOOKUP)
+            apply_wide_formula(call, operation, (int)step->mode);
+        else if (operation == BX_COUNT)
             add_to_counter(slots, step->result, count_flags(call.a.values, count));
         else if (operation == BX_RESCALE)
             rescale_tile(call.result, 0, call.a.values, rows, (const bx_rescale *)step->table + strip,
                          step->mode);
+        else if (operation == BX_CONVERT && step->narrow)
+            store_register(call.result, step->mode, call.a.values, false, rows * BX_STRIP);
         else if (operation == BX_CONVERT)
-            load_register(call.result, step->narrow, call.a.values, step->narrow ? BX_INT64 : BX_INT32,
-                          rows * BX_STRIP);
-        else if (operation == BX_LOOKUP && step->narrow)
-            look_up(call.result, call.a.values, step, count);
-        else if (operation == BX_LOOKUP)
-            look_up_wide(call.result, call.a.values, step, count);
+            load_register(call.result, false, call.a.values, step->mode, rows * BX_STRIP);
         else if (step->narrow)
-            apply_narrow_formula(call, operation);
+            look_up(call.result, call.a.values, step, count);
         else
-            apply_formula(call, operation, (int)step->mode);
+            look_up_wide(call.result, call.a.values, step, count);
     }
-    return step_register(scratch, steps->result_register);
+    return read_register(registers, steps->result_register);
+}
+
+BX_INLINE const void *run_steps(const bx_steps *steps, char *const *slots, char *scratch, int64_t strip,
+                                int64_t count) {
+    return run_steps_on(steps, slots, (step_registers){scratch, NULL, 0}, strip, count);
 }

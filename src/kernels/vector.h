@@ -5,6 +5,7 @@
  *   multiply_even           the 64-bit products of lanes 0, 2, ...
  *   high_halves             bits 32 to 63 of two such results, interleaved
  *   store_strip_bytes       a strip of values from -128 to 255, as bytes
+ *   shuffle_bytes           optional: for each byte, 0 if it is negative, else the entry of its low four bits
  *   BLOCK_ROWS, BLOCK_STRIPS   the sums that its registers hold */
 #include "../program.h"
 

@@ -25,10 +25,11 @@ cdef extern from "program.h" nogil:
         BX_RANDOM_BITS, BX_TO_INTEGER, BX_TO_FLOAT32, BX_TO_FLOAT32_NARROW, BX_TO_FLOAT64
         BX_ROUND_TO_FLOAT32, BX_FLOAT_ADD, BX_FLOAT_MULTIPLY, BX_FLOAT_DIVIDE, BX_IS_NAN, BX_LOOKUP
         BX_COUNT, BX_FLOAT_MINIMUM, BX_FLOAT_MAXIMUM, BX_FUSED_FLOAT32, BX_FUSED_FLOAT64
-        BX_MAX_RANK, BX_MAX_SUM_STAGES, BX_MAX_THREADS, BX_STRIP, BX_TILE_ROWS, BX_TILE, BX_MAP_TASK
+        BX_MAX_RANK, BX_MAX_SUM_STAGES, BX_MAX_THREADS, BX_STRIP, BX_TILE_ROWS, BX_TILE, BX_NARROW_FLOAT_LIMIT
         BX_SLOT_CONSTANTS, BX_SLOT_ARENA, BX_SLOT_COUNTERS, BX_SLOT_ARRAYS
         BX_INT8, BX_UINT8, BX_INT16, BX_UINT16, BX_INT32, BX_UINT32, BX_INT64, BX_FLOAT32, BX_FLOAT64
-        BX_MAP_COPY, BX_MAP_TABLE, BX_MAP_STEPS
+        BX_MAP_COPY, BX_MAP_TABLE, BX_MAP_STEPS, BX_MAP_ESTIMATE
+        BX_REDUCTION_BY_WINDOWS, BX_REDUCTION_BY_AXES, BX_REDUCTION_TRANSPOSED
         BX_REDUCE_SUM, BX_REDUCE_WIDE_SUM, BX_REDUCE_MAXIMUM, BX_REDUCE_ARG_MAX
         BX_FINISH_STEPS, BX_FINISH_RESCALE, BX_FINISH_NOTHING
         BX_CONVERT, BX_RESCALE, BX_RESCALE_PLAIN, BX_RESCALE_CORRECTED, BX_RESCALE_FLOAT32, BX_RESCALE_FLOAT64
@@ -59,7 +60,7 @@ cdef extern from "program.h" nogil:
         bx_place indices[BX_MAX_RANK]
 
     ctypedef struct bx_map:
-        int64_t method, rank, size, input_count
+        int64_t method, rank, size, task_size, run_size, input_count
         int64_t shape[BX_MAX_RANK]
         uintptr_t inputs, table
         bx_view output
@@ -70,7 +71,7 @@ cdef extern from "program.h" nogil:
         int64_t span_height, span_width, stride_height, stride_width, pad_top, pad_left
 
     ctypedef struct bx_reduction:
-        int64_t reducer, type, pixels_per_task
+        int64_t method, reducer, type, item_size, output_item_size, neutral, lines_per_task
         bx_place input, output
         bx_window window
 

@@ -93,7 +93,7 @@ class CpuExecutable:
 
 
 def _prepared(program: Program, multiplies_bytes: bool) -> Iterator[Prepared]:
-    for primitive in prepared_primitives(program):
+    for primitive in prepared_primitives(program, evaluate):
         if isinstance(primitive, Convolution):
             counted = primitive.overflows in program.counters
             yield from pack_convolution(primitive, counted=counted, multiplies_bytes=multiplies_bytes)

@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from bitexact.backends.cpu import _kernels as c
 from bitexact.backends.cpu.memory import Fields, Memory, code_of
+from bitexact.backends.cpu.narrowing import is_float32, is_int32, narrowed, runs_narrow, worth_folding
 from bitexact.backends.cpu.rescale import ByStrip, form_code, rescale_strips
 from bitexact.backends.selection import Instruction, constant_words, select
-from bitexact.steps import INT32, Value, constant, in_order
+from bitexact.steps import Value, constant, in_order
 
 NO_STEPS: Fields = {
     "instructions": 0,
@@ -20,10 +22,7 @@ NO_STEPS: Fields = {
     "narrow_result": False,
 }
 
-# What the machine can also do on 32-bit values, twice as many at a time.
-_NARROW = {"add", "subtract", "multiply_narrow", "minimum", "maximum", "select_negative", "differs", "lookup"}
-
-Held = tuple[Value, bool]  # a value, and whether it is held as int32
+Held = tuple[Value, bool]  # a value, and whether it is held in 32 bits
 
 
 @dataclass(frozen=True)
@@ -42,10 +41,13 @@ def assemble(
     by_strip: ByStrip = lambda values: np.broadcast_to(values, (1, c.BX_STRIP)),
     *,
     wide_ends: bool = False,
+    lent_inputs: bool = False,
+    output: DTypeLike = np.float64,
 ) -> tuple[Fields, int]:
     """The steps, and the number of registers that they need. Inputs arrive in the first registers.
 
-    With `wide_ends`, the inputs and the result are int64 even where int32 would do.
+    With `wide_ends`, the inputs and the result are int64 even where int32 would do. `lent_inputs` are
+    never overwritten. A float result is a double, unless the `output` is float32.
     """
     # Results and counts are read from registers, where constants do not lie.
     result, *flags = (
@@ -54,26 +56,32 @@ def assemble(
         else value
         for value in (result, *(flag for _, flag in counts))
     )
-    instructions = select(inputs, [*flags, result])
-    narrow = {value: _runs_narrow(value, instruction) for value, instruction in instructions.items()}
-    first_uses = [
-        narrow[value] for value, instruction in instructions.items() if {*instruction.operands} & {*inputs}
+    result, *flags = narrowed([result, *flags], inputs)
+    instructions = select(inputs, [*flags, result], worth_folding=worth_folding)
+    narrow = {value: runs_narrow(value, instruction) for value, instruction in instructions.items()}
+    wanted = {
+        operand
+        for value, instruction in instructions.items()
+        if narrow[value]
+        for operand in instruction.operands
+    }
+    wanted |= {result} if is_int32(result) or is_float32(result) else set()
+    arrivals = [
+        (value, not wide_ends and index < 63 and value in wanted) for index, value in enumerate(inputs)
     ]
-    narrow_inputs = not wide_ends and all(map(_fits_narrow, inputs)) and any(first_uses)
-    registers: dict[Held, int] = {(value, narrow_inputs): index for index, value in enumerate(inputs)}
+    registers: dict[Held, int] = {arrival: index for index, arrival in enumerate(arrivals)}
     positions = [(value, False) for value in in_order([*flags, result]) if value.operation == "position"]
     registers |= dict.fromkeys(positions, len(inputs))
 
     lines: list[_Line] = []
     available = set(registers)
 
-    def held(value: Value, as_int32: bool) -> Held:
-        if (value, as_int32) not in available and (value, not as_int32) in available:
-            lines.append(
-                _Line(Instruction("convert", [value]), as_int32, [(value, not as_int32)], (value, as_int32))
-            )
-            available.add((value, as_int32))
-        return value, as_int32
+    def held(value: Value, in_32_bits: bool) -> Held:
+        if (value, in_32_bits) not in available and (value, not in_32_bits) in available:
+            convert = Instruction("convert", [value], "float32" if value.precision else "int32")
+            lines.append(_Line(convert, in_32_bits, [(value, not in_32_bits)], (value, in_32_bits)))
+            available.add((value, in_32_bits))
+        return value, in_32_bits
 
     for value, instruction in instructions.items():
         operands = [held(operand, narrow[value]) for operand in instruction.operands]
@@ -82,30 +90,19 @@ def assemble(
     for (counter, _), flag in zip(counts, flags, strict=True):
         operands = [held(flag, True)]
         lines.append(_Line(Instruction("count", [flag]), True, operands, counter))
-    output = held(result, not wide_ends and (result, True) in available)
+    may_be_narrow = not wide_ends and (not result.precision or np.dtype(output) == np.float32)
+    last = held(result, may_be_narrow and (result, True) in available)
 
-    register_count = _allocate(lines, registers, {output, *positions})
+    register_count = _allocate(lines, registers, {last, *positions, *(arrivals if lent_inputs else ())})
     steps = {
         "instructions": memory.address(b"".join(_pack(line, registers, memory, by_strip) for line in lines)),
         "length": len(lines),
         "position_register": len(inputs) if positions else -1,
-        "result_register": registers[output],
-        "narrow_inputs": narrow_inputs,
-        "narrow_result": output[1],
+        "result_register": registers[last],
+        "narrow_inputs": sum(is_narrow << index for index, (_, is_narrow) in enumerate(arrivals)),
+        "narrow_result": last[1],
     }
     return steps, register_count
-
-
-def _fits_narrow(value: Value) -> bool:
-    return not value.precision and value.within(*INT32)
-
-
-def _runs_narrow(value: Value, instruction: Instruction) -> bool:
-    has_form = instruction.operation in _NARROW or (instruction.operation, instruction.mode) == (
-        "fit",
-        "saturate",
-    )
-    return bool(instruction.rescale) or (has_form and all(map(_fits_narrow, (value, *instruction.operands))))
 
 
 def _allocate(lines: Sequence[_Line], registers: dict[Held, int], kept: set[Held]) -> int:
@@ -130,7 +127,10 @@ def _pack(line: _Line, registers: dict[Held, int], memory: Memory, by_strip: ByS
     def source(operand: Held) -> Fields:
         if operand in registers:
             return {"register_index": registers[operand], "constants": 0, "strip_size": 0}
-        words = constant_words(operand[0]).astype(dtype)
+        words = constant_words(operand[0])
+        if line.narrow and operand[0].precision:
+            words = words.view(np.float64).astype(np.float32).view(np.int32)
+        words = words.astype(dtype)
         laid_out = by_strip(words) if words.ndim else np.full(c.BX_STRIP, words)
         strip_size = words.ndim * c.BX_STRIP * dtype.itemsize
         return {"register_index": 0, "constants": memory.address(laid_out), "strip_size": strip_size}

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from bitexact.backends.cpu import evaluate
 from bitexact.backends.cuda.convolutions import ConvolutionPlanner
 from bitexact.backends.cuda.kernel import Kernel
 from bitexact.backends.cuda.maps import plan_map
@@ -14,7 +15,7 @@ from bitexact.program import Convolution, Map, Program, Reduction
 
 
 def plan_kernels(program: Program, hardware: Hardware) -> list[Kernel]:
-    primitives = list(prepared_primitives(program))
+    primitives = list(prepared_primitives(program, evaluate))
     wanted = {view.buffer for view in program.outputs}.union(*(primitive.reads for primitive in primitives))
     counters = {counter: index for index, counter in enumerate(program.counters)}
 

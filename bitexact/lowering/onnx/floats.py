@@ -144,8 +144,9 @@ def softmax(layer: AdaptedLayer) -> None:
 
     def shares(x: Array) -> Array:
         below = x - x.max(axes, keepdims=True, initial=-np.inf)
-        total = np.exp(below).sum(axes, keepdims=True)
-        return np.asarray(below - np.log(total) if logarithmic else np.exp(below) / total)
+        powers = np.exp(below)
+        total = powers.sum(axes, keepdims=True)
+        return np.asarray(below - np.log(total) if logarithmic else powers / total)
 
     _finish(layer, shares, [source], source.shape, exact=False)
 
