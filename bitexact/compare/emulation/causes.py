@@ -63,6 +63,7 @@ def integer_causes(
         slack = ideal.slack + limit_slack + (half - 0.5) + _dropped_multiplier(layer) * (np.abs(exact) + 256)
         is_faithful = np.abs(saturated(ideal.value, evidence.integer.dtype) - exact) <= slack
         tests += [
+            (ideal.actual != evidence.integer, Cause.UNEXPLAINED),
             (~is_faithful, departure),
             (ideal.overflowed, Cause.OWN_STEPS if _changes_products(layer.settings) else Cause.OVERFLOW),
             (np.abs(integer - ideal.value) <= half, Cause.MULTIPLIER_PRECISION),

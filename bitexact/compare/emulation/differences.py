@@ -81,7 +81,7 @@ class Differences:
             "bias": self.bias,
             "rms": self.rms,
             "snr_db": self.snr_db,
-            "histogram": [{"from": low, "to": high, "count": count} for low, high, count in self.histogram],
+            "histogram": [{"low": low, "high": high, "count": count} for low, high, count in self.histogram],
         }
 
 
@@ -92,21 +92,20 @@ def differ(a: Array, b: Array) -> Array:
 
 def _counted(a: Array, b: Array) -> tuple[Array, Array]:
     """Each difference other than 0, and how often it occurs."""
-    wide = np.subtract(a, b, dtype=f"int{min(16 * a.itemsize, 64)}")
-    low, high = int(wide.min(initial=0)), int(wide.max(initial=0))
-    if high - low >= _COUNTED_DIRECTLY:
-        sizes, counts = np.unique(wide, return_counts=True)
+    if a.itemsize == 1 and a.size > 1 << 16 and a.size % 2 == 0 and _largest_gap(a, b) < 128:
+        # Counting is the slow part, so it takes two bytes at a time.
+        pairs = np.bincount((a - b).view(np.uint16), minlength=1 << 16).reshape(256, 256)
+        sizes, counts = np.arange(256).astype(np.int8).astype(np.int64), pairs.sum(0) + pairs.sum(1)
     else:
-        sizes, counts = np.arange(low, high + 1), _count_from(low, high - low + 1, wide)
+        wide = np.subtract(a, b, dtype=np.int64)
+        low, high = int(wide.min(initial=0)), int(wide.max(initial=0))
+        if high - low < _COUNTED_DIRECTLY:
+            sizes, counts = np.arange(low, high + 1), np.bincount(wide - low, minlength=high - low + 1)
+        else:
+            sizes, counts = np.unique(wide, return_counts=True)
     kept = (sizes != 0) & (counts > 0)
     return sizes[kept], counts[kept]
 
 
-def _count_from(low: int, span: int, values: Array) -> Array:
-    values -= low
-    if span > 128:
-        return np.bincount(values, minlength=span)
-    # Counting is the slow part, so it takes two values at a time.
-    half = values.size // 2
-    pairs = np.bincount(values[:half] * span + values[half : 2 * half], minlength=span**2).reshape(span, span)
-    return np.asarray(pairs.sum(0) + pairs.sum(1) + np.bincount(values[2 * half :], minlength=span))
+def _largest_gap(a: Array, b: Array) -> int:
+    return int((np.maximum(a, b) - np.minimum(a, b)).view(np.uint8).max())

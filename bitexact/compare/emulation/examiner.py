@@ -22,6 +22,7 @@ from bitexact.target.target import LayerFacts
 from bitexact.views import View
 
 OTHER_FLOAT_OPERATIONS = 16  # besides its sum: to dequantize, to quantize, and a libm function's error
+SQUARES_AT_A_TIME = 1 << 16  # of bytes, whose sum then fits 32 bits
 
 
 @dataclass(frozen=True)
@@ -177,11 +178,15 @@ def _example(batch: Batch, output: _Output, evidence: Evidence | None, at: int) 
 def _power(codes: Array, tensor: Tensor) -> float:
     if tensor.dtype.kind == "f":
         return float(np.square(codes[np.isfinite(codes)], dtype=np.float64).sum())
-    # Sums of a few hundred squared bytes are exact in float32.
-    precision = "float32" if codes.itemsize == 1 and codes.size % 64 == 0 else "float64"
-    centred = np.subtract(codes, coding(tensor, precision)[1], dtype=precision)
-    rows = centred.reshape(-1, 64 if precision == "float32" else max(centred.size, 1))
-    return float(np.einsum("ij,ij->i", rows, rows).sum(dtype=np.float64))
+    zero_points = coding(tensor, "int64")[1]
+    if codes.itemsize > 1 or zero_points.ndim:
+        return float(np.square(codes - zero_points.astype(np.float64)).sum())
+    sizes = np.maximum(codes, int(zero_points)) - np.minimum(codes, int(zero_points))
+    flat, total = sizes.view(np.uint8).ravel(), 0.0
+    for first in range(0, flat.size, SQUARES_AT_A_TIME):
+        part = flat[first : first + SQUARES_AT_A_TIME].astype(np.uint16)
+        total += float(np.multiply(part, part, out=part).sum(dtype=np.uint32))
+    return total
 
 
 def _settings(operator: Operator, record: Layer, target: Target) -> Settings:

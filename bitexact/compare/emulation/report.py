@@ -175,10 +175,14 @@ class Emulation:
             return f"INCOMPLETE: {len(self.not_emulated)} layer(s) could not be emulated."
         return "EXPLAINED: every difference has a cause."
 
+    def __bool__(self) -> bool:
+        """So that `assert emulate(...)` cannot pass unless all is explained."""
+        return self.explained
+
     def to_json(self) -> dict[str, Any]:
         causes = self.causes
         return {
-            "schema": "bitexact-emulation",
+            "format": "bitexact-emulation-report",
             "version": SCHEMA_VERSION,
             "model": {"name": self.model, "sha256": self.model_sha256},
             "target": self.target,

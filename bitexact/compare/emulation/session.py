@@ -19,8 +19,8 @@ from bitexact.simulator import Simulator
 from bitexact.stimuli import Stimuli
 from bitexact.target import Target
 
-VALUES_PER_BATCH = 1 << 22  # over all layers
-MOST_STIMULI_PER_BATCH = 1024
+VALUES_PER_BATCH = 1 << 23  # over all layers
+MOST_STIMULI_PER_BATCH = 4096
 
 
 class Session:

@@ -22,7 +22,7 @@ from bitexact.compare.emulation.windows import convolve, filters_for, taps
 from bitexact.graph import Array
 from bitexact.program import Window
 
-PRODUCTS_AT_A_TIME = 1 << 18
+PRODUCTS_AT_A_TIME = 1 << 16
 
 # Takes the codes of both inputs, and gives a function from outputs to both factors' codes, and channels.
 Factors = Callable[[Array, Array], Callable[[Array, Array], tuple[Array, Array, Array]]]
@@ -43,6 +43,8 @@ class _Products:
         (input_scale, input_zero_point), (scales, zero_points) = (
             (part.ravel() for part in coding(layer.inputs[place], "float64")) for place in (0, 1)
         )
+        sizes = (layer.inputs[place].dtype.itemsize for place in (0, 1))
+        self._product_type = np.int32 if min(sizes) == 1 else np.int64
         self.alpha = np.float32(layer.options.get("alpha", 1))
         self._units = np.broadcast_to(input_scale * scales * float(self.alpha), channels)
         self._zero_points = int(input_zero_point[0]), np.broadcast_to(zero_points.astype(np.int32), channels)
@@ -69,11 +71,17 @@ class _Products:
             inputs, weights, channels = factors_of(
                 stimuli[first : first + count], places[first : first + count]
             )
-            centred = np.subtract(inputs.reshape(len(channels), -1), self._zero_points[0], dtype=np.int64)
+            centred = np.subtract(
+                inputs.reshape(len(channels), -1), self._zero_points[0], dtype=self._product_type
+            )
             products = centred * (weights.reshape(centred.shape) - self._zero_points[1][channels, None])
             bias = self._bias[channels]
             parts.append(
-                (products.sum(1) + bias, np.abs(products).sum(1) + np.abs(bias), self._units[channels])
+                (
+                    products.sum(1, np.int64) + bias,
+                    np.abs(products).sum(1, np.int64) + np.abs(bias),
+                    self._units[channels],
+                )
             )
         return tuple(np.concatenate(part) for part in zip(*parts, strict=True))
 

@@ -28,13 +28,13 @@ def fit(values: Array, low: Any, high: Any, overflow: str | None) -> Array:
     if overflow == "wrap":
         return np.asarray(((values - low) & (high - low)) + low)
     if overflow == "saturate":
-        return np.asarray(np.clip(values, low, high))
+        return np.asarray(values).clip(low, high)
     return np.where((values < low) | (values > high), 0, values)
 
 
 def _shift_right(step: Value, values: Array, amount: Array) -> Any:
     dividend = step.operands[0]
-    if step.mode in ("ties-up", "ties-away") and dividend.most + (1 << step.operands[1].most) < 2**63:
+    if step.mode in ("ties-up", "ties-away") and _with_half(step) < 1 << (8 * values.itemsize - 1):
         half = (1 << amount) >> 1
         raised = values + half
         if step.mode == "ties-away" and dividend.least < 0:
@@ -44,6 +44,11 @@ def _shift_right(step: Value, values: Array, amount: Array) -> Any:
     floor, whole = values >> amount, np.uint64(1) << amount.astype(np.uint64)
     below = values.astype(np.uint64) & (whole - np.uint64(1))
     return floor + _GOES_UP[step.mode](floor, below, whole - below)
+
+
+def _with_half(shift: Value) -> int:
+    dividend, amount = shift.operands
+    return max(dividend.most, 0) + (1 << amount.most)
 
 
 def _divide(step: Value, values: Array, divisor: Array) -> Any:
@@ -123,8 +128,6 @@ _WITH_STEP: dict[str, Callable[..., Any]] = {
 def apply(step: Value, operands: Sequence[Array]) -> Array:
     if step.operation in _PLAIN:
         return np.asarray(_PLAIN[step.operation](*operands))
-    if step.operation == "shift_right" and np.ndim(operands[1]):
-        operands = [np.broadcast_to(operands[0], np.broadcast(*operands).shape), operands[1]]
     return np.asarray(_WITH_STEP[step.operation](step, *operands))
 
 
@@ -132,13 +135,46 @@ def widened(values: Array) -> Array:
     return np.asarray(values, np.float64 if values.dtype.kind == "f" else np.int64)
 
 
-def evaluate(ordered: Sequence[Value], leaf: Callable[[Value], Array]) -> Array:
-    """The last of some steps in order. `leaf` gives the values of those without operands."""
-    last_use = {operand: step for step in ordered for operand in step.operands}
-    known: dict[Value, Array] = {}
-    for step in ordered:
-        known[step] = apply(step, [known[one] for one in step.operands]) if step.operands else leaf(step)
-        for operand in step.operands:
-            if last_use[operand] is step:
-                known.pop(operand, None)
-    return known[ordered[-1]]
+def _working_type(step: Value) -> type | None:
+    """int32 for a common step whose bounds allow it, since that is twice as fast."""
+    if step.precision or any(operand.precision for operand in step.operands):
+        return None
+    is_narrow = all(one.within(*steps.INT32) for one in (step, *step.operands))
+    if step.operation == "shift_right":
+        is_narrow &= step.mode in ("ties-up", "ties-away") and _with_half(step) <= steps.INT32[1]
+    elif step.mode != "saturate":
+        is_narrow &= step.operation in ("add", "subtract", "multiply", "minimum", "maximum")
+    return np.int32 if is_narrow else np.int64
+
+
+class Steps:
+    """The steps that a result needs, ready to be run many times."""
+
+    def __init__(self, result: Value, repeats: int = 1) -> None:
+        """With `repeats`, a row of values holds the channels that many times."""
+        self._ordered = ordered = steps.in_order([result])
+        self._last_use = {operand: step for step in ordered for operand in step.operands}
+        self._types = {step: _working_type(step) for step in ordered if step.operands}
+        self._constants = {
+            step: widened(np.tile(step.data, repeats) if step.data.ndim else step.data)
+            for step in ordered
+            if step.is_constant and step.data is not None
+        }
+
+    def run(self, leaf: Callable[[Value], Array]) -> Array:
+        """`leaf` gives the values of loads, positions and products."""
+        known = dict(self._constants)
+        for step in self._ordered:
+            if step.operands:
+                dtype = self._types[step]
+                operands = [
+                    known[one].astype(dtype or (np.float64 if one.precision else np.int64), copy=False)
+                    for one in step.operands
+                ]
+                known[step] = apply(step, operands)
+            elif step not in known:
+                known[step] = leaf(step)
+            for operand in step.operands:
+                if self._last_use[operand] is step:
+                    known.pop(operand, None)
+        return known[self._ordered[-1]]

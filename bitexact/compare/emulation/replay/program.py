@@ -3,13 +3,13 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from bitexact import steps
-from bitexact.compare.emulation.replay.formulas import evaluate, widened
+from bitexact.compare.emulation.replay.formulas import Steps, widened
 from bitexact.compare.emulation.replay.sums import Sums
 from bitexact.compare.emulation.windows import taps
 from bitexact.graph import Array
@@ -32,6 +32,7 @@ class Replay:
             buffer: place for place, primitive in enumerate(self._primitives) for buffer in primitive.writes
         }
         self._sums = {one: Sums(one) for one in self._primitives if isinstance(one, Convolution)}
+        self._steps_of = cache(Steps)
         self._states = [np.asarray(state.initial) for state in program.states]
         self._held: dict[Buffer, Array] = {}
         self._done = self._stimuli = 0
@@ -85,7 +86,7 @@ class Replay:
 
     def write(self, view: View, values: Array) -> None:
         if view.buffer not in self._held:
-            self._held[view.buffer] = np.zeros((self._stimuli, view.buffer.size), view.dtype)
+            self._held[view.buffer] = np.empty((self._stimuli, view.buffer.size), view.dtype)
         if view.size:
             _strided(self._held[view.buffer], view)[...] = values
 
@@ -112,11 +113,12 @@ class Replay:
         def leaf(step: Value) -> Array:
             if step.operation == "position":
                 return np.arange(math.prod(shape)).reshape(shape)
-            return widened(loaded(step.view) if step.view else np.asarray(step.data))
+            assert step.view is not None
+            return loaded(step.view)
 
         if primitive.result.view:
             return loaded(primitive.result.view)
-        return evaluate(steps.in_order([primitive.result]), leaf)
+        return self._steps_of(primitive.result).run(leaf)
 
     def _convolve(self, convolution: Convolution) -> Array:
         images, weights = self._for_each(convolution.input), self.read(convolution.weights)
@@ -126,26 +128,22 @@ class Replay:
         if convolution.result is convolution.accumulator:
             return held
 
-        size, ordered = convolution.output.size, steps.in_order([convolution.result])
+        size = convolution.output.size
         pixels = self._stimuli * size // convolution.channels
         most = max(ROW // convolution.channels, 1)
         abreast = next(count for count in range(most, 0, -1) if pixels % count == 0)
         rows = held.reshape(-1, abreast * convolution.channels)
-        constants = {
-            step: widened(np.tile(step.data, abreast) if step.data.ndim else step.data)
-            for step in ordered
-            if step.is_constant and step.data is not None
-        }
+        finish = self._steps_of(convolution.result, abreast)
 
         def leaf(first: int, tile: Array, step: Value) -> Array:
             if step.operation == "position":
                 return (first * rows.shape[1] + np.arange(tile.size)).reshape(tile.shape) % size
-            return constants[step] if step.is_constant else tile.astype(np.int64)
+            return tile if tile.dtype.kind == "i" else tile.astype(np.int32)
 
         results, count = np.empty(rows.shape, convolution.output.dtype), max(TILE // rows.shape[1], 1)
         for first in range(0, len(rows), count):
             part = slice(first, first + count)
-            results[part] = evaluate(ordered, partial(leaf, first, rows[part]))
+            results[part] = finish.run(partial(leaf, first, rows[part]))
         return results.reshape(held.shape)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from bitexact import steps
-from bitexact.compare.emulation.replay.formulas import evaluate, fit, widened
+from bitexact.compare.emulation.replay.formulas import Steps, fit
 from bitexact.compare.emulation.runtime import tf
 from bitexact.compare.emulation.windows import convolve, filters_for, padded, taps
 from bitexact.graph import Array
@@ -24,32 +24,23 @@ class Sums:
             convolution,
             (convolution.output.shape[1], convolution.output.shape[2]),
         )
-        self._precision: Any = np.float64
-        self._filters = None
+        self._precision, self._filters = "float64", None
         if (weights := convolution.fixed_weights) is not None:
-            codes = (*steps.type_range(convolution.input.dtype), convolution.padding_value)
-            reach = max(abs(code - convolution.input_offset) for code in codes)
-            largest = reach * np.abs(weights).sum(axis=(1, 2, 3), dtype=np.int64) + np.abs(convolution.bias)
-            self._precision = np.float32 if largest.max() <= FLOAT32_INTEGERS else np.float64
+            reach = max(map(abs, (*steps.type_range(convolution.input.dtype), convolution.padding_value)))
+            sizes = np.abs(weights).sum(axis=(1, 2, 3), dtype=np.int64)
+            if (reach * sizes + np.abs(self._addend(weights))).max() <= FLOAT32_INTEGERS:
+                self._precision = "float32"
             self._filters = self._prepared(weights)
 
     def exact(self, images: Array, weights: Array) -> Array:
-        """With the bias. They are floats where those are wide enough that no partial sum can round."""
-        convolution = self._convolution
+        """With the bias. They are float32 where that is wide enough that no partial sum can round."""
         if self._filters is not None:
-            sums = self._convolved(images.reshape(-1, *images.shape[2:]), self._filters)
+            sums = self._convolved(images.reshape(-1, *images.shape[2:]), *self._filters)
         else:
-            pairs = np.broadcast_to(weights, (*images.shape[:2], *weights.shape[2:]))
-            sums = np.stack(
-                [
-                    self._convolved(images[place][None], self._prepared(pairs[place]))
-                    for place in np.ndindex(images.shape[:2])
-                ]
-            )
-        sums = sums.reshape(len(images), *convolution.output.shape)
-        if self._precision is np.float32:
-            return np.asarray(sums + convolution.bias.astype(np.float32))
-        return np.asarray(sums.astype(np.int64) + convolution.bias)
+            sets = np.broadcast_to(weights, (*images.shape[:2], *weights.shape[2:]))
+            places = np.ndindex(images.shape[:2])
+            sums = np.stack([self._convolved(images[at][None], *self._prepared(sets[at])) for at in places])
+        return sums.reshape(len(images), *self._convolution.output.shape)
 
     def held(self, images: Array, weights: Array, exact: Array) -> Array:
         summation = self._convolution.summation
@@ -60,16 +51,21 @@ class Sums:
             return fit(exact.astype(np.int64), register.low, register.high, "wrap")
         return self._in_order(images, weights, summation)
 
-    def _prepared(self, weights: Array) -> Any:
-        convolution = self._convolution
-        return filters_for(weights.astype(self._precision), convolution.input.shape[3], convolution.window)
+    def _addend(self, weights: Array) -> Array:
+        totals = weights.sum(axis=(1, 2, 3), dtype=np.int64)
+        return np.asarray(self._convolution.bias - self._convolution.input_offset * totals)
 
-    def _convolved(self, images: Array, filters: Any) -> Array:
-        convolution = self._convolution
-        codes = self._padded_type(images)
-        reach = padded(codes, convolution.window, self._size, convolution.padding_value)
-        centred = np.subtract(reach, convolution.input_offset, dtype=self._precision)
-        return np.asarray(convolve(tf.convert_to_tensor(centred), filters, convolution.window))
+    def _prepared(self, weights: Array) -> tuple[Any, Array]:
+        depth, window = self._convolution.input.shape[3], self._convolution.window
+        return filters_for(weights.astype(self._precision), depth, window), self._addend(weights)
+
+    def _convolved(self, images: Array, filters: Any, addend: Array) -> Array:
+        window, filler = self._convolution.window, self._convolution.padding_value
+        codes = padded(self._padded_type(images), window, self._size, filler)
+        sums = convolve(tf.cast(codes, self._precision), filters, window)
+        if self._precision == "float32":
+            return np.asarray(tf.nn.bias_add(sums, addend.astype(np.float32)))
+        return np.asarray(np.asarray(sums, np.int64) + addend)
 
     def _padded_type(self, images: Array) -> Array:
         low, high = steps.type_range(images.dtype)
@@ -82,12 +78,12 @@ class Sums:
         inside = taps(np.ones((1, *images.shape[2:4], 1), bool), window, self._size, False)
         outputs, groups = convolution.output.shape, convolution.groups
         by_group = weights.reshape(*weights.shape[:2], 1, 1, groups, -1, *weights.shape[3:])
-        on_product = steps.in_order([summation.product]) if summation.product else []
+        on_product = Steps(summation.product) if summation.product else None
 
         def leaf(products: Array, place: int, step: Value) -> Array:
             if step.operation == "position":
                 return np.arange(convolution.output.size).reshape(outputs) * summation.order.size + place
-            return products if step.data is None else widened(step.data)
+            return products
 
         chain = _Chain(summation, (len(images), *outputs))
         chain.add_bias(0 if summation.bias_last else convolution.bias)
@@ -97,7 +93,7 @@ class Sums:
             factors = factors.reshape(len(images), *outputs[:3], groups, 1) - convolution.input_offset
             products = (factors * by_group[..., row, column, channel]).reshape(len(images), *outputs)
             if on_product:
-                products = evaluate(on_product, partial(leaf, products, place))
+                products = on_product.run(partial(leaf, products, place))
             if summation.restarts[place]:
                 chain.spill(everything=True)
             chain.add(products, inside[..., row, column, :] if summation.skips_padding else np.True_)
