@@ -7,7 +7,7 @@ import click
 
 from bitexact.cli.diagnose import Wanted, diagnosis_options
 from bitexact.cli.layouts import Layers, layout_options
-from bitexact.cli.options import json_option
+from bitexact.cli.options import html_option, json_option
 
 
 @click.command()
@@ -25,6 +25,7 @@ from bitexact.cli.options import json_option
 @click.option("--no-diagnosis", is_flag=True, help="On a mismatch, only list differences.")
 @diagnosis_options
 @json_option
+@html_option
 def check(
     folder: Path,
     dumps: tuple[Path, ...],
@@ -34,6 +35,7 @@ def check(
     no_diagnosis: bool,
     wanted: Wanted,
     as_json: bool,
+    html: Path | None,
     **signals: Any,
 ) -> None:
     """Compare a device's dump with the vector set in DIR, and explain a mismatch.
@@ -55,4 +57,8 @@ def check(
     report = report if no_diagnosis else diagnosed(report, all_pairs=wanted.all_pairs)
     click.echo(json.dumps(report.to_json(), indent=2) if as_json else report)
     wanted.deliver(report.diagnosis, [folder, *dumps], as_json)
+    if html:
+        from bitexact.compare.html import write_html
+
+        write_html(report, html)
     click.get_current_context().exit(0 if report.equal else 1)

@@ -110,6 +110,7 @@ def stimulus_options(command: Command) -> Command:
 
 
 until_option = click.option("--until", type=int, metavar="N", help="Stop the model before layer N.")
+html_option = click.option("--html", type=FILE, metavar="FILE", help="Also write the report as a web page.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
 
 

@@ -99,6 +99,12 @@ class LayerEmulation:
     def unexplained(self) -> int:
         return self.causes[Cause.UNEXPLAINED]
 
+    def concern(self) -> tuple[int, float, float]:
+        """For ranking: the first layers with something unexplained, then the largest and most differences."""
+        if self.unexplained:
+            return 1, -self.index, 0
+        return 0, 0 if self.is_float else self.isolated.largest, -self.isolated.share_equal
+
     def locate(self, places: Array) -> None:
         coordinates = np.unravel_index(places, self.shape or (1,))
         np.add.at(self.by_channel, coordinates[self._channel_axis], 1)
@@ -175,6 +181,9 @@ class Emulation:
             return f"INCOMPLETE: {len(self.not_emulated)} layer(s) could not be emulated."
         return "EXPLAINED: every difference has a cause."
 
+    def first_with(self, cause: Cause) -> LayerEmulation:
+        return next(layer for layer in self.layers if layer.causes[cause])
+
     def __bool__(self) -> bool:
         """So that `assert emulate(...)` cannot pass unless all is explained."""
         return self.explained
@@ -233,10 +242,7 @@ def figures(differences: Differences) -> list[str]:
 
 def _table(layers: list[LayerEmulation]) -> list[str]:
     """A long one keeps the last layer, those with something unexplained, and those that differ most."""
-    ranked = sorted(
-        layers[:-1],
-        key=lambda layer: (not layer.unexplained, layer.isolated.share_equal * bool(not layer.unexplained)),
-    )
+    ranked = sorted(layers[:-1], key=LayerEmulation.concern, reverse=True)
     shown = sorted([*ranked[: LAYERS_SHOWN - 1], *layers[-1:]], key=lambda layer: layer.index)
     rows = [
         [

@@ -167,7 +167,7 @@ class Steps:
         for step in self._ordered:
             if step.operands:
                 dtype = self._types[step]
-                operands = [
+                operands: list[Array] = [
                     known[one].astype(dtype or (np.float64 if one.precision else np.int64), copy=False)
                     for one in step.operands
                 ]
