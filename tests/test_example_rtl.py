@@ -10,6 +10,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from bitexact.compare.check import check
+from bitexact.compare.diagnosis import diagnose
 from bitexact.rtl.directed import Verdict, direct, requantizer_unit
 from bitexact.rtl.directed.stored import stored_layer
 from bitexact.rtl.vector_set import VectorSet
@@ -56,6 +58,10 @@ def test_the_right_unit_passes_each_bug_is_caught_and_the_recordings_are_current
         assert (
             right != values(out / f"directed-{bug}.hex") == variants[name].run(inputs)[0].ravel().tolist()
         ), bug
+        if simulator == "icarus":  # Verilator's dumps are the same, as just shown
+            (found,) = diagnose(check(out / "directed", out / f"directed-{bug}.hex")).layers
+            assert found.fits[0].name == name
+            assert found.explanation.removeprefix("perhaps ").startswith(name)
 
 
 def test_the_requantizer_alone_passes_vectors_from_a_target_alone(tmp_path):

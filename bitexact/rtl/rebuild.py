@@ -103,11 +103,15 @@ def _operator(
     for position, name in _INTEGER_INPUTS.get(kind, {}).items():
         if name in options:
             links[position] = constant(name, np.array(options[name], np.int64))
+    if kind == "RESIZE_NEAREST_NEIGHBOR" and "onnx" in options:
+        links[3] = constant("sizes", np.array(described["outputs"][0]["shape"], np.int64))
     fed = (each["index"] for each in described["inputs"])
     count = max([len(links) + len(described["inputs"]), *(position + 1 for position in links)])
     inputs = tuple(links[position] if position in links else next(fed, ABSENT) for position in range(count))
     outputs = tuple(each["index"] for each in described["outputs"])
-    return tensors, Operator(described["index"], kind, inputs, outputs, options)
+    scaled = {position: own[index].quantization for position, index in enumerate(inputs) if index in own}
+    quantizations = {position: each for position, each in scaled.items() if each}
+    return tensors, Operator(described["index"], kind, inputs, outputs, options, quantizations=quantizations)
 
 
 def _options(described: dict[str, Any]) -> dict[str, Any]:
@@ -116,7 +120,7 @@ def _options(described: dict[str, Any]) -> dict[str, Any]:
     if described["operator"] == "RESHAPE":
         return {"shape": shape}
     if not options.pop("channels_first", False):
-        if "weight_scales" in options:
+        if "weight_scales" in options or described["operator"] == "TRANSPOSE":
             options.pop("onnx", None)
         return (
             {**options, "output_size": shape[1:3]} if described["operator"] == "TRANSPOSE_CONV" else options

@@ -86,13 +86,17 @@ def faults(unit: Unit, first: Faults | None = None) -> list[Faults]:
     return [Faults(unit, (*names, name), family, changes) for (name, family), changes in found.items()]
 
 
+def is_rule(*changes: Mapping[str, Any]) -> bool:
+    """Whether a common rule takes the place of the whole requantizer."""
+    return any(isinstance(own["rescale"][0], str) for own in changes if own.get("rescale"))
+
+
 def distance(fit: Fit) -> tuple[int, bool, int]:
     """Sorts the fewest changes first. Among equals, a common rule or a width such as 24 is likelier."""
     if fit.kind == "preset":
         return max(sum(not key.startswith(_DEFINITIONS) for key in fit.changes), 1), True, 0
     widths = [value for key, value in fit.changes.items() if key.endswith(".bits")]
-    is_common_rule = len(fit.changes.get("rescale", ())) == 1 and isinstance(fit.changes["rescale"][0], str)
-    oddity = sum((bits % 8 > 0) + (bits % 4 > 0) for bits in widths) - is_common_rule
+    oddity = sum((bits % 8 > 0) + (bits % 4 > 0) for bits in widths) - is_rule(fit.changes)
     return 1 + (fit.kind == "pair"), False, oddity
 
 

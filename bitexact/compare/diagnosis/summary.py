@@ -17,6 +17,7 @@ from bitexact.compare.diagnosis.findings import (
 
 WIDTH = 110
 MOST_ROWS = 8
+MOST_LINES_BEFORE_STEPS = 12
 MOST_NAMES = 3
 MOST_GROUPS = 3
 MOST_SIZES = 4
@@ -37,7 +38,8 @@ def summary(diagnosis: Diagnosis) -> str:
     lines += _wrapped(*map(_headline, later[:2]))
     if diagnosis.presets:
         lines += _wrapped(f"Presets that reproduce every value: {', '.join(diagnosis.presets)}")
-    if diagnosis.derivation and not any(layer.verdict == Verdict.PATTERN for layer in wrong[:1]):
+    has_room = sum(line.count("\n") + 1 for line in lines) <= MOST_LINES_BEFORE_STEPS
+    if diagnosis.derivation and has_room and wrong[0].verdict != Verdict.PATTERN:
         lines.append(derivation_text(diagnosis.derivation, every_product=False))
     return "\n".join([*lines, *_wrapped(*(f"Note: {note}." for note in diagnosis.notes))])
 
