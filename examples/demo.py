@@ -122,7 +122,7 @@ def main(simulator: str | None, out: Path, record: bool) -> None:
     vectors, directed = out / "vectors", out / "directed"
 
     click.secho("1. Write test vectors for the model's second convolution: real, then solved for", bold=True)
-    for folder, stimuli in [(vectors, ["--input", STIMULI]), (directed, ["--directed", "--max-stimuli", 2])]:
+    for folder, stimuli in [(vectors, ["--input", STIMULI]), (directed, ["--directed", "--max-stimuli", 4])]:
         if bitexact("vectors", MODEL, "--layer", LAYER, *stimuli, "--out", folder) != 0:
             raise click.ClickException("the vectors could not be written")
 

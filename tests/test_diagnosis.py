@@ -266,6 +266,7 @@ def test_windows_cut_from_a_large_layer_keep_their_padding(kind, size, stride):
 def test_layers_are_rebuilt_from_a_set_alone(kind, tmp_path):
     case = (cases_of if kind in GENERATORS else live_cases_of)(kind)[0]
     model = bx.load(case.model)
-    stimuli = bx.Stimuli.from_arrays(model, *(array[None] for array in case.inputs))
+    inputs = case.inputs if kind in GENERATORS else case.steps[0]
+    stimuli = bx.Stimuli.from_arrays(model, *(array[None] for array in inputs))
     rebuilt = next(rebuilt_models(write_vector_set(model.compile(), 0, stimuli, tmp_path), 0))
-    bx.assert_equal(rebuilt.compile().run(*case.inputs), model.compile().run(*case.inputs))
+    bx.assert_equal(rebuilt.compile().run(*inputs), model.compile().run(*inputs))

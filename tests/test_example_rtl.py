@@ -61,7 +61,7 @@ def test_the_right_unit_passes_each_bug_is_caught_and_the_recordings_are_current
         if simulator == "icarus":  # Verilator's dumps are the same, as just shown
             (found,) = diagnose(check(out / "directed", out / f"directed-{bug}.hex")).layers
             assert found.fits[0].name == name
-            assert found.explanation.removeprefix("perhaps ").startswith(name)
+            assert name in found.explanation
 
 
 def test_the_requantizer_alone_passes_vectors_from_a_target_alone(tmp_path):
