@@ -1,4 +1,4 @@
-"""Hex files beside NumPy and a Python loop, and the memory that checking a large dump takes."""
+"""Memory files beside NumPy and a Python loop, and the memory that checking a large dump takes."""
 
 import os
 import subprocess
@@ -9,8 +9,10 @@ from itertools import islice
 import numpy as np
 import pytest
 
+from bitexact.rtl.decimal_syntax import read_csv, read_decimal
 from bitexact.rtl.elements import ElementType
 from bitexact.rtl.memfile import read_hex, write_hex
+from bitexact.rtl.words import WordType
 from tests.support.model_builder import Graph, Operator, Tensor
 
 VALUES = 4_000_000
@@ -25,7 +27,7 @@ def draw(bits):
 
 def millions_a_second(work, count):
     times = []
-    for _ in range(5):
+    for _ in range(3):
         start = time.process_time()
         work()
         times.append(time.process_time() - start)
@@ -71,6 +73,31 @@ def test_parsing(bits, style, note, tmp_path):
         assert np.array_equal(parsed, values[: len(parsed)])
         speed = millions_a_second(work, len(parsed))
         note("Parsing hex (million values a CPU second)", f"{bits} bits, {style}", contender, speed)
+
+
+@pytest.mark.parametrize("bits", [8, 32])
+@pytest.mark.parametrize(("read", "delimiter", "columns"), [(read_decimal, " ", 1), (read_csv, ",", 16)])
+def test_parsing_decimals(bits, read, delimiter, columns, note, tmp_path):
+    element, path = ElementType(bits), tmp_path / "dump.txt"
+    values = element.to_values(draw(bits)[: VALUES // 4])
+    line = delimiter.join(["%d"] * columns) + "\n"
+    path.write_text(line * (len(values) // columns) % tuple(values.tolist()))
+
+    def own():
+        return element.to_values(np.concatenate([part.patterns for part in read(path, WordType(element))]))
+
+    for contender, work in [
+        ("bitexact", own),
+        ("NumPy loadtxt", lambda: np.loadtxt(path, values.dtype, delimiter=delimiter).reshape(-1)),
+    ]:
+        assert np.array_equal(work(), values)
+        case = f"{bits} bits, {read.__name__.removeprefix('read_')}"
+        note(
+            "Parsing decimals (million values a CPU second)",
+            case,
+            contender,
+            millions_a_second(work, len(values)),
+        )
 
 
 def test_memory_of_a_large_check(note, tmp_path):
