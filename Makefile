@@ -34,8 +34,10 @@ lint: $(VENV)/built $(VENV)/extra-lint
 	$(BIN)/mypy
 	$(BIN)/clang-format --dry-run --Werror $(C_SOURCES) $(CUDA_SOURCES) $(wildcard tests/*/*.[ch])
 
+# Saves its figures in .benchmarks/, and shows the last saved ones beside them, or those of SAVED=0001.
 bench: $(VENV)/built $(VENV)/extra-test $(VENV)/extra-oracles $(VENV)/extra-bench
-	$(BIN)/python -m pytest benches --benchmark-quiet $(ARGS)
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest benches -q --benchmark-quiet --benchmark-autosave \
+	    $(if $(wildcard .benchmarks/*/*.json),--benchmark-compare$(if $(SAVED),=$(SAVED))) $(ARGS)
 
 # Needs a GPU, and CuPy and PyTorch in $(PYTHON). The benchmarks check their results too.
 gpu: build/gpu/built

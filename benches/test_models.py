@@ -1,68 +1,95 @@
-"""Whole models through Python, beside LiteRT's reference kernels and XNNPACK."""
+"""Whole 8-bit models through Python, beside LiteRT's reference kernels and XNNPACK."""
 
-import importlib.util
+import functools
 import math
-import subprocess
 import sys
 
 import pytest
 
 import bitexact as bx
-from tests.support.requirements import require
+from benches import by_hand
+from benches.support import best_milliseconds, python, require_litert
+from tests.support import model_editing
 from tests.test_corpus import INT8_MODELS, UINT8_MODELS, UNTIL, as_the_runtime_needs, read_model
 
 TARGET = "litert-2.4"
-RESOLVERS = {"reference": "BUILTIN_REF", "XNNPACK": "AUTO"}
-MODELS = sorted([*INT8_MODELS, *UINT8_MODELS])
-THREADED_MODELS = ("mlperf_kws", "mlperf_vww", "mobilenet_v2_int8", "deeplab_v3_int8")
+MANY_MACS = 500_000
+FEW_MACS = ("edsr", "hello_world", "magic_wand", "micro_speech", "mlperf_ad")
+MODELS = sorted({*INT8_MODELS, *UINT8_MODELS} - {*FEW_MACS})
+SMALL_TO_LARGE = ("mlperf_kws", "mlperf_resnet8", "mlperf_vww", "yolo_fastest_320", "mobilenet_v2_int8")
+LARGEST = ("deeplab_v3_dm05_uint8", "deeplab_v3_int8", "mobilenet_v2_int8", "traffic_convlstm_uint8")
 
-pytestmark = pytest.mark.benchmark(max_time=0.4, min_rounds=2, min_time=2e-4)
+pytestmark = pytest.mark.benchmark(max_time=0.2, min_rounds=2, min_time=2e-4)
 
 
-def litert(content, inputs, kernels, threads):
-    """One inference as its users write it: set the inputs, invoke, copy the outputs."""
-    require(importlib.util.find_spec("ai_edge_litert"), "ai-edge-litert")
-    from ai_edge_litert.interpreter import Interpreter, OpResolverType
+@functools.cache
+def for_litert(corpus, name):
+    """Without the custom operator at the end of some, which bitexact does not run either."""
+    require_litert()
+    content = as_the_runtime_needs(read_model(corpus, name, TARGET), name, TARGET)
+    return model_editing.section(content, 0, UNTIL[name]) if name in UNTIL else content
 
-    resolver = getattr(OpResolverType, RESOLVERS[kernels])
-    interpreter = Interpreter(
-        model_content=content, num_threads=threads, experimental_op_resolver_type=resolver
-    )
-    interpreter.allocate_tensors()
-    feeds = [
-        (details["index"], x) for details, x in zip(interpreter.get_input_details(), inputs, strict=True)
-    ]
-    outputs = [details["index"] for details in interpreter.get_output_details()]
 
-    def infer():
-        for index, x in feeds:
-            interpreter.set_tensor(index, x)
-        interpreter.invoke()
-        return [interpreter.get_tensor(index) for index in outputs]
-
-    return infer
+@functools.lru_cache(1)
+def loaded(corpus, name):
+    model = bx.load(read_model(corpus, name, TARGET))
+    return model, [stimuli[0] for stimuli in bx.Stimuli.random(model, 1).take(0, 1)]
 
 
 def inference(corpus, name, contender, threads):
-    content = read_model(corpus, name, TARGET)
-    model = bx.load(content)
-    inputs = tuple(stimuli[0] for stimuli in bx.Stimuli.random(model, 1).take(0, 1))
+    model, inputs = loaded(corpus, name)
     if contender != "bitexact":
-        return litert(as_the_runtime_needs(content, name, TARGET), inputs, contender, threads)
+        return functools.partial(by_hand.inference(for_litert(corpus, name), contender, threads), *inputs)
     sim = model.compile(TARGET, threads=threads, until=UNTIL.get(name))
-    return lambda: sim.run(*inputs)
+    assert (sum(layer.macs for layer in sim.layers) > MANY_MACS) == (name in MODELS)
+    return functools.partial(sim.run, *inputs)
 
 
-@pytest.mark.parametrize("contender", ["bitexact", *RESOLVERS])
+@pytest.mark.parametrize("contender", ["bitexact", "XNNPACK", "reference"])
 @pytest.mark.parametrize("name", MODELS)
 def test_one_thread(race, corpus, name, contender):
-    race("sim.run, one thread", name, contender, inference(corpus, name, contender, 1))
+    race("sim.run above 0.5 million MACs, one thread", name, contender, inference(corpus, name, contender, 1))
 
 
 @pytest.mark.parametrize("contender", ["bitexact", "XNNPACK"])
-@pytest.mark.parametrize("name", THREADED_MODELS)
+@pytest.mark.parametrize("name", MODELS)
 def test_two_threads(race, corpus, name, contender):
-    race("sim.run, two threads", name, contender, inference(corpus, name, contender, 2))
+    race(
+        "sim.run above 0.5 million MACs, two threads", name, contender, inference(corpus, name, contender, 2)
+    )
+
+
+@pytest.mark.parametrize("contender", ["bitexact", "XNNPACK", "reference"])
+@pytest.mark.parametrize("name", FEW_MACS)
+def test_tiny_models(race, corpus, name, contender):
+    race("sim.run on smaller models", name, contender, inference(corpus, name, contender, 1))
+
+
+@pytest.mark.parametrize("contender", ["bitexact", "reference, keeping its tensors", "with before_clamp"])
+@pytest.mark.parametrize("name", SMALL_TO_LARGE)
+def test_trace(race, corpus, name, contender):
+    model, inputs = loaded(corpus, name)
+    if contender.startswith("reference"):
+        made = [index for operator in model.operators for index in operator.outputs]
+        work = functools.partial(by_hand.inference(for_litert(corpus, name), "reference", 1, made), *inputs)
+    else:
+        trace = functools.partial(model.compile(TARGET).trace, *inputs)
+        work = trace if contender == "bitexact" else lambda: [layer.before_clamp for layer in trace().layers]
+    race("A trace of every tensor and accumulator", name, contender, work)
+
+
+@pytest.mark.benchmark(max_time=0.4, min_rounds=4)
+@pytest.mark.parametrize("contender", ["bitexact", "XNNPACK"])
+@pytest.mark.parametrize("name", ["mlperf_kws", "mobilenet_v2_int8", "kws_lstm_unrolled"])
+def test_load_and_compile(race, note, corpus, name, contender):
+    path, table = corpus / "models" / f"{name}.tflite", "Load and compile"
+    if contender == "XNNPACK":
+        require_litert()
+        race(table, name, contender, lambda: by_hand.interpreter_of(path.read_bytes(), contender))
+        return
+    race(table, name, contender, lambda: bx.load(path).compile(TARGET))
+    allowance = 30 * best_milliseconds(inference(corpus, name, contender, 1)) + 50
+    note(f"{table} (best time, ms)", name, "30 inferences + 50 ms", allowance)
 
 
 PEAK_MEMORY = """
@@ -89,7 +116,7 @@ def largest_live_set(sim):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", LARGEST)
 def test_peak_memory(note, corpus, name, tmp_path):
     """A fresh process that loads, compiles and runs, beside 150 MB + 4 * (weights + live activations)."""
     path, until = tmp_path / "model.tflite", UNTIL.get(name)
@@ -97,8 +124,6 @@ def test_peak_memory(note, corpus, name, tmp_path):
     model = bx.load(path)
     weights = sum(tensor.data.nbytes for tensor in model.graph.tensors if tensor.data is not None)
     allowance = 150 + 4 * (weights + largest_live_set(model.compile(TARGET, until=until))) / 1e6
-    peak = subprocess.check_output(
-        [sys.executable, "-c", PEAK_MEMORY, path, str(until or len(model.operators))]
-    )
+    peak = python("-c", PEAK_MEMORY, path, until or len(model.operators))()
     note("Peak memory (MB)", name, "allowance", allowance)
     note("Peak memory (MB)", name, "bitexact", int(peak) * 1024 / 1e6)

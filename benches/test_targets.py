@@ -1,6 +1,7 @@
 """What custom accumulators and steps cost, on one thread."""
 
 import importlib.util
+import math
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ import pytest
 import bitexact as bx
 from tests.support.requirements import require
 
-pytestmark = pytest.mark.benchmark(max_time=1.0, min_rounds=3)
+pytestmark = pytest.mark.benchmark(max_time=0.3, min_rounds=2)
 
 SATURATING_BITS = 16
 OUTPUT = [{"add": "output_zero_point"}, {"clamp": ["output_min", "output_max"]}]
@@ -59,8 +60,16 @@ def apytypes_matmul(a, b):
         return left @ right
 
 
-@pytest.mark.parametrize("contender", ["bitexact", "one call of bx.ops", "NumPy loop over k", "APyTypes"])
-@pytest.mark.parametrize("shape", [(64, 256, 64), (256, 576, 256), (512, 512, 512), (3136, 576, 64)], ids=str)
+@pytest.mark.parametrize(
+    ("shape", "contender"),
+    [
+        (shape, contender)
+        for shape in [(64, 256, 64), (256, 576, 256), (512, 512, 512), (3136, 576, 64)]
+        for contender in ["bitexact", "one call of bx.ops", "NumPy loop over k", "APyTypes"]
+        if contender != "APyTypes" or math.prod(shape) < 10**8  # it takes seconds beyond that
+    ],
+    ids=str,
+)
 def test_matmul_that_saturates_after_every_product(race, shape, contender):
     rng = np.random.default_rng(0)
     a, b = rng.integers(-128, 128, shape[:2], np.int8), rng.integers(-128, 128, shape[1:], np.int8)

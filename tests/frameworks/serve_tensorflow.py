@@ -1,6 +1,7 @@
 """TensorFlow's own functions, under their own names, on NumPy arrays."""
 
 import functools
+import timeit
 
 import numpy as np
 import tensorflow as tf
@@ -14,8 +15,12 @@ _HELD = {}
 _MOVERS = ("depth_to_space", "space_to_depth", "argmax", "reshape", "reduce_min", "reduce_max")
 
 
+def _find(name):
+    return next(getattr(home, name) for home in _HOMES if hasattr(home, name))
+
+
 def __getattr__(name):
-    function = next(getattr(home, name) for home in _HOMES if hasattr(home, name))
+    function = _find(name)
     convert = _to_tensorflow if name.islower() and name not in _MOVERS else _as_plain_tensor
 
     def call(*arguments, **keywords):
@@ -74,6 +79,11 @@ def hold(case, threads):
     tf.config.threading.set_intra_op_parallelism_threads(threads)
     tf.config.threading.set_inter_op_parallelism_threads(1)
     _HELD["case"] = {name: _to_tensorflow(value) for name, value in case.items()}
+
+
+def best_milliseconds(name, arguments, rounds):
+    call = functools.partial(_find(name), *map(_to_tensorflow, arguments))
+    return 1e3 * min(timeit.repeat(call, number=1, repeat=rounds))
 
 
 def emulate_held():
