@@ -102,16 +102,19 @@ def _as_dumped(entry: FileEntry, dump: Path) -> FileEntry:
 def _dumps_in(folder: Path, vector_set: VectorSet, due: list[FileEntry]) -> list[tuple[FileEntry, Path]]:
     """A path for each of `due`, whether it exists or not, and the accumulators that were dumped too."""
     own = vector_set.manifest.hashes if folder.samefile(vector_set.folder) else {}
-    files = [path for path in sorted(folder.iterdir()) if path.name not in own]
-    layers = {entry.layer for entry in due}
+    by_stem: dict[str, list[Path]] = {}
+    for path in sorted(folder.iterdir()):
+        if path.name not in own:
+            by_stem.setdefault(path.stem, []).append(path)
+    layers, names = {entry.layer for entry in due}, {entry.name for entry in due}
     pairs = []
     for entry in vector_set.manifest.files:
-        if entry in due or (entry.role == "accumulator" and entry.layer in layers):
+        if entry.name in names or (entry.role == "accumulator" and entry.layer in layers):
             stem = f"layer{entry.layer}_{entry.kind}".replace("_expected", "")
-            found = [path for path in files if path.stem == stem]
+            found = by_stem.get(stem, [])
             if len(found) > 1:
                 raise InputError(f"{folder} has several dumps for {entry.name}: {found[0]} and {found[1]}")
-            if found or entry in due:
+            if found or entry.name in names:
                 pairs.append((entry, found[0] if found else folder / f"{stem}.*"))
     return pairs
 
@@ -130,6 +133,6 @@ def _check_dump(
     if dump.suffix.lower() in (".vcd", ".fst"):
         raise InputError(f"{dump} is a waveform: name its stream's clock, valid and data signals")
     result = compare(vector_set, entry, dump, arrangement, read_elements(dump, arrangement))
-    own = [vector_set.folder / name for name in vector_set.manifest.hashes if name.startswith(entry.stem)]
+    own = [vector_set.folder / name for name in vector_set.manifest.names_from(entry.stem)]
     read = partial(read_elements, dump, arrangement) if dump.is_file() else None
     return replace(result, is_own_file=any(map(dump.samefile, own)), read=read)

@@ -79,8 +79,8 @@ class _Accumulators:
         self._batches: Iterator[NDArray[Any]] | None = None
         self._batch: NDArray[Any] = np.empty((0, 0))
         self._first_stimulus = 0
-        for entry in vector_set.files("accumulator"):
-            if (entry.layer, entry.shape, "expected") == (output.layer, output.shape, output.role):
+        for entry in vector_set.manifest.by_layer[output.layer]:
+            if (entry.role, entry.shape, output.role) == ("accumulator", output.shape, "expected"):
                 self._batches = vector_set.batches(entry)
 
     def at(self, stimulus: int, index: int) -> int | None:

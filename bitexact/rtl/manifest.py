@@ -4,6 +4,7 @@ import hashlib
 import json
 import math
 import re
+from bisect import bisect_left
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -135,9 +136,25 @@ class Manifest:
         for name in self.extras:
             _require_file_name(name)
 
-    @property
+    @cached_property
     def hashes(self) -> dict[str, str]:
         return {entry.name: entry.sha256 for entry in self.files} | self.extras
+
+    @cached_property
+    def by_layer(self) -> dict[int, list[FileEntry]]:
+        files: dict[int, list[FileEntry]] = {}
+        for entry in self.files:
+            files.setdefault(entry.layer, []).append(entry)
+        return files
+
+    @cached_property
+    def _sorted_names(self) -> list[str]:
+        return sorted(self.hashes)
+
+    def names_from(self, prefix: str) -> list[str]:
+        """The names that begin so. All are ASCII."""
+        names = self._sorted_names
+        return names[bisect_left(names, prefix) : bisect_left(names, f"{prefix}\x80")]
 
     def write(self, folder: Path) -> None:
         document = {
