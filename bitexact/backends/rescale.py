@@ -6,10 +6,10 @@ rounding is a floor after adding one of two constants, which one bit of the valu
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
+from bitexact.backends.exact import exact, multiplied, shifted_left
 from bitexact.graph import Array
 from bitexact.steps import INT32, Value
 
@@ -33,11 +33,7 @@ class Rescale:
         return self.form.startswith("float")
 
 
-def _unbounded(values: Any) -> Array:
-    return np.atleast_1d(values).astype(object)
-
-
-_ZERO, _ONE = _unbounded(0), _unbounded(1)
+_ZERO, _ONE = exact(0), exact(1)
 
 
 @dataclass(frozen=True)
@@ -53,13 +49,15 @@ class _Form:
     limits: tuple[Array, Array] | None = None
 
     def plus(self, term: Array) -> "_Form":
-        limits = self.limits and (self.limits[0] + term, self.limits[1] + term)
-        return replace(self, addend=self.addend + (term << self.shift), limits=limits)
+        limits = self.limits and (exact(self.limits[0] + term), exact(self.limits[1] + term))
+        return replace(self, addend=exact(self.addend + shifted_left(term, self.shift)), limits=limits)
 
     def times(self, factor: Array) -> "_Form | None":
         if self.limits or self.shift.any():
             return None
-        return replace(self, multiplier=self.multiplier * factor, addend=self.addend * factor)
+        return replace(
+            self, multiplier=multiplied(self.multiplier, factor), addend=multiplied(self.addend, factor)
+        )
 
     def clamped(self, low: Array, high: Array) -> "_Form":
         if self.limits:
@@ -67,7 +65,8 @@ class _Form:
         return replace(self, limits=(low, high))
 
     def shifted(self, amount: Array, rounding: str) -> "_Form | None":
-        everything, half = (1 << amount) - 1, (1 << amount) >> 1
+        unit = shifted_left(_ONE, amount)
+        everything, half = unit - 1, unit >> 1
         under_half = everything >> 1
         # What to add where the deciding bit is clear, and where it is set.
         if_clear, if_set = {
@@ -86,18 +85,20 @@ class _Form:
             if self.correction.any():
                 return None
             bit = self.shift + amount if by_parity else None
-            form = replace(self, probe=self.addend, correction=(if_set - if_clear) << self.shift, bit=bit)
+            form = replace(
+                self, probe=self.addend, correction=shifted_left(if_set - if_clear, self.shift), bit=bit
+            )
 
         def rounded(limit: Array) -> Array:
             is_set = (limit >> amount) & 1 == 1 if by_parity else limit < 0
-            return np.asarray((limit + np.where(is_set, if_set, if_clear)) >> amount)
+            return exact((limit + np.where(is_set, if_set, if_clear)) >> amount)
 
         limits = self.limits and (rounded(self.limits[0]), rounded(self.limits[1]))
-        addend = self.addend + (if_clear << self.shift)
+        addend = exact(self.addend + shifted_left(if_clear, self.shift))
         return replace(form, addend=addend, shift=self.shift + amount, limits=limits)
 
     def after(self, step: Value) -> "_Form | None":
-        constants = [_unbounded(operand.data) for operand in step.operands[1:]]
+        constants = [exact(operand.data) for operand in step.operands[1:]]
         match step.operation:
             case "add":
                 return self.plus(constants[0])
@@ -106,15 +107,15 @@ class _Form:
             case "multiply":
                 return self.times(constants[0])
             case "shift_left":
-                return self.times(1 << constants[0])
+                return self.times(shifted_left(_ONE, constants[0]))
             case "shift_right":
                 return self.shifted(constants[0], str(step.mode))
             case "fit" if step.mode == "saturate":
                 return self.clamped(*constants)
             case "maximum":
-                return self.clamped(constants[0], _unbounded(step.most))
+                return self.clamped(constants[0], exact(step.most))
             case "minimum":
-                return self.clamped(_unbounded(step.least), constants[0])
+                return self.clamped(exact(step.least), constants[0])
         return None
 
 
@@ -139,7 +140,7 @@ def fold_rescale(chain: Sequence[Value]) -> Rescale | None:
         form = form and form.after(step)
     if form is None:
         return None
-    limits = form.limits or (_unbounded(result.least), _unbounded(result.most))
+    limits = form.limits or (exact(result.least), exact(result.most))
     found = (
         _float_fields(chain[1 : floats + 2], form, limits)
         if floats
@@ -183,10 +184,10 @@ def _integer_fields(
 
     # The kernel drops 32 bits at least, so shorter shifts are scaled up, in the multiplier if it has room.
     missing = np.maximum(32 - form.shift, 0)
-    room = 31 - np.frexp(abs(form.multiplier).astype(np.float64))[1].astype(object)
+    room = 31 - np.frexp(abs(form.multiplier).astype(np.float64))[1].astype(np.int64)
     left = np.maximum(missing - room, 0)
-    scaled_up = form.multiplier << missing
-    shift, addend = form.shift + missing, form.addend << missing
+    scaled_up = shifted_left(form.multiplier, missing)
+    shift, addend = form.shift + missing, shifted_left(form.addend, missing)
     offset = addend >> shift
     bit = 63 if form.bit is None else np.minimum(form.bit + missing, 63)
     fields = {
@@ -194,13 +195,13 @@ def _integer_fields(
         "multiplier": scaled_up >> left,
         "right": shift - 32,
         "offset": offset,
-        "addend": addend - (offset << shift),
-        "probe": np.where(correction == 0, 0, form.probe << missing),
+        "addend": addend - shifted_left(offset, shift),
+        "probe": np.where(correction == 0, 0, shifted_left(form.probe, missing)),
         "mask": np.where(bit == 63, -_ONE, _ONE) << bit,
-        "correction": correction << missing,
+        "correction": shifted_left(correction, missing),
     }
-    reach = np.maximum(-_unbounded(source.low), _unbounded(source.high) + 1) << left
-    product = reach * abs(fields["multiplier"])
+    reach = shifted_left(np.maximum(-exact(source.low), exact(source.high) + 1), left)
+    product = multiplied(reach, abs(fields["multiplier"]), 62)
     total = product + fields["addend"] + abs(fields["correction"])
     fits = (
         shift.max() <= 63

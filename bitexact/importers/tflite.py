@@ -144,7 +144,9 @@ def _read_quantization(index: int, stored: Any) -> Quantization | None:
     scales, zero_points = stored.ScaleAsNumpy(), _vector(stored.ZeroPointAsNumpy())
     if zero_points.size not in (1, scales.size):
         raise ModelError(f"tensor {index} has {scales.size} scales and {zero_points.size} zero points")
-    return Quantization(scales, np.broadcast_to(zero_points, scales.shape), stored.QuantizedDimension())
+    if zero_points.size < scales.size:
+        zero_points = np.broadcast_to(zero_points, scales.shape)
+    return Quantization(scales, zero_points, stored.QuantizedDimension())
 
 
 def _read_operator(index: int, stored: Any, kinds: Sequence[str], tensors: Sequence[Tensor]) -> Operator:

@@ -38,7 +38,7 @@ def assemble(
     inputs: Sequence[Value],
     result: Value,
     counts: Sequence[tuple[int, Value]] = (),
-    by_strip: ByStrip = lambda values: np.broadcast_to(values, (1, c.BX_STRIP)),
+    by_strip: ByStrip = lambda values: np.full((1, c.BX_STRIP), values),
     *,
     wide_ends: bool = False,
     lent_inputs: bool = False,

@@ -9,6 +9,7 @@ from bitexact.backends.cpu.instructions import NO_STEPS, assemble
 from bitexact.backends.cpu.memory import NOWHERE, Fields, Memory, code_of
 from bitexact.backends.cpu.plan import Planned, Planner, register_bytes
 from bitexact.backends.maps import is_copy, merge_axes, sources_of, suits_a_table, table_of
+from bitexact.graph import type_name
 from bitexact.program import Map
 from bitexact.steps import Value
 from bitexact.views import View
@@ -92,7 +93,7 @@ def _view_fields(view: View, memory: Memory) -> Fields:
     indices = {axis: memory.place(index) for axis, index in view.indices}
     return {
         "place": memory.place(view),
-        "type": code_of(view.dtype.name),
+        "type": code_of(type_name(view.dtype)),
         "item_size": view.dtype.itemsize,
         "contiguous": view.is_dense,
         "strides": _padded([stride * view.dtype.itemsize for stride in view.strides], 0),

@@ -1,6 +1,8 @@
 """Where a program's buffers and constants lie while it runs."""
 
+import math
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -16,15 +18,16 @@ Fields = dict[str, Any]  # of a C struct
 NOWHERE: Fields = {"slot": c.BX_SLOT_CONSTANTS, "offset": 0}
 
 
+@cache
 def code_of(name: str) -> int:
     """The C enumerator for a type, an operation or a mode."""
     return int(getattr(c, c_name(name)))
 
 
 def aligned_zeros(shape: Sequence[int], dtype: Any) -> Array:
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    size = math.prod(shape) * np.dtype(dtype).itemsize
     spare: Array = np.zeros(size + ALIGNMENT, np.uint8)
-    return np.ndarray(shape, dtype, spare, -spare.ctypes.data % ALIGNMENT)
+    return np.ndarray(shape, dtype, spare, -c.address_of(spare) % ALIGNMENT)
 
 
 class Memory:
