@@ -23,11 +23,13 @@ X86_PATHS = {
     "src/path_avx2.c": ["-mavx2", "-mfma"],
     "src/path_avx512_vnni.c": ["-mavx512vnni", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mfma"],
 }
+ARM_PATHS = {"src/path_neon_dot.c": ["-march=armv8.2-a+dotprod"]}
+PATHS = {"x86_64": X86_PATHS, "aarch64": ARM_PATHS, "arm64": ARM_PATHS}
 
 
 class BuildWithPaths(build_ext):
     def build_extension(self, extension: Extension) -> None:
-        paths = X86_PATHS if platform.machine() == "x86_64" else {}
+        paths = PATHS.get(platform.machine(), {})
         extension.extra_objects = [
             self.compiler.compile([source], output_dir=self.build_temp, extra_postargs=FLAGS + flags)[0]
             for source, flags in paths.items()

@@ -3,13 +3,15 @@
 
 #define BX_LANES 16
 #define BX_HAS_SHUFFLE_BYTES
-#define BX_HAS_DOT_BYTES
+#define BX_BYTE_INPUTS BX_UNSIGNED_BYTES
+#ifndef BX_OPAQUE /* emulated vectors lie in no register */
+#define BX_OPAQUE(value) __asm__ volatile("" : "+v"(value))
+#endif
 #include "kernels/vector.h"
 
 enum {
     BLOCK_ROWS = 6,
     BLOCK_STRIPS = 4,
-    MULTIPLIES_BYTES = 1,
 };
 
 BX_INLINE vec dot_bytes(vec sum, vec unsigned_bytes, vec signed_bytes) {
@@ -18,6 +20,10 @@ BX_INLINE vec dot_bytes(vec sum, vec unsigned_bytes, vec signed_bytes) {
 
 BX_INLINE vec dot_words(vec sum, vec a, vec b) {
     return (vec)_mm512_dpwssd_epi32((__m512i)sum, (__m512i)a, (__m512i)b);
+}
+
+BX_INLINE vec load_bytes_as_words(const void *from) {
+    return (vec)_mm512_cvtepi8_epi16(_mm256_loadu_si256(from));
 }
 
 BX_INLINE vec vec_minimum(vec a, vec b) {
@@ -32,15 +38,24 @@ BX_INLINE wide_vec multiply_even(vec a, vec b) {
     return (wide_vec)_mm512_mul_epi32((__m512i)a, (__m512i)b);
 }
 
+BX_INLINE wide_vec select_negative(wide_vec tested, wide_vec if_negative, wide_vec otherwise) {
+    return otherwise ^ ((if_negative ^ otherwise) & (tested >> 63));
+}
+
 BX_INLINE vec high_halves(wide_vec even, wide_vec odd) {
     const vec picks = {1, 17, 3, 19, 5, 21, 7, 23, 9, 25, 11, 27, 13, 29, 15, 31};
     return (vec)_mm512_permutex2var_epi32((__m512i)even, (__m512i)picks, (__m512i)odd);
 }
 
-BX_INLINE void store_strip_bytes(char *to, const vec *strip) {
-    typedef uint8_t byte_vec __attribute__((vector_size(BX_STRIP)));
-    byte_vec bytes = __builtin_convertvector(strip[0], byte_vec);
-    memcpy(to, &bytes, sizeof bytes);
+BX_INLINE vec saturate_to_bytes(const vec *four) {
+    const vec picks = {0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
+    __m512i bytes = _mm512_packs_epi16(_mm512_packs_epi32((__m512i)four[0], (__m512i)four[1]),
+                                       _mm512_packs_epi32((__m512i)four[2], (__m512i)four[3]));
+    return (vec)_mm512_permutexvar_epi32((__m512i)picks, bytes);
+}
+
+BX_INLINE vec clamp_bytes(vec bytes, vec low, vec high) {
+    return (vec)_mm512_min_epi8(_mm512_max_epi8((__m512i)bytes, (__m512i)low), (__m512i)high);
 }
 
 BX_INLINE vec shuffle_bytes(const char *sixteen, vec keys) {

@@ -11,6 +11,9 @@ enum {
     BX_TILE_ROWS = 48,                 /* rows of one strip that are held at a time */
     BX_TILE = BX_TILE_ROWS * BX_STRIP, /* values in a register of the step machine */
     BX_NARROW_FLOAT_LIMIT = 1 << 22,   /* where a float32 saturates on its way to an int32 */
+    BX_STAGED_CHANNELS = 32,           /* of a deep depthwise layer, at a time */
+    BX_WINOGRAD_POSITIONS = 16,        /* in a transformed patch */
+    BX_WINOGRAD_DEPTH = 16,            /* channels that are transformed together */
 };
 
 /* A run has a table of base addresses: these three, then the inputs, then the outputs. */
@@ -139,7 +142,8 @@ typedef struct {
 } bx_rescale;
 
 typedef enum {
-    BX_RESCALE_PLAIN, /* left and correction are 0 */
+    BX_RESCALE_PLAIN,  /* left and correction are 0 */
+    BX_RESCALE_SIGNED, /* left is 0, and the correction applies where p is negative */
     BX_RESCALE_CORRECTED,
     BX_RESCALE_FLOAT32, /* scaled is x times the float in multiplier, ties to even */
     BX_RESCALE_FLOAT64, /* scaled is x times the double in addend, ties away */
@@ -153,8 +157,10 @@ typedef enum {
 
 /* How products are summed. All but the last multiply 32-bit units of packed operands. */
 typedef enum {
-    BX_SUM_BYTES,      /* four unsigned by four signed bytes, modulo 2^32 */
+    BX_SUM_BYTES,      /* four by four bytes, modulo 2^32 */
     BX_SUM_WORDS,      /* two by two int16, modulo 2^32 */
+    BX_SUM_WINOGRAD,   /* words, transformed so that fewer are multiplied */
+    BX_SUM_WIDE,       /* words, in segments whose sums fit 32 bits, added in 64 */
     BX_SUM_SATURATING, /* words, with a clamp after each marked unit */
     BX_SUM_COUNTING,   /* the same, noting which sums a clamp changed */
     BX_SUM_ORDERED,    /* one product at a time through any chain of registers */
@@ -163,7 +169,15 @@ typedef enum {
 typedef struct {
     int64_t first_channel, channels;
     int64_t input_offset; /* in bytes of the staged image */
+    int64_t staged_from;  /* the first input channel of that image */
 } bx_strip;
+
+typedef struct {
+    bx_address pieces; /* int32: each one's bytes from the window's corner */
+    int64_t piece_count;
+    int64_t position_pitch;          /* in bytes of the transformed band */
+    int64_t transformed_at, sums_at; /* in a worker's scratch */
+} bx_winograd;
 
 typedef struct {
     bx_address taps; /* bx_tap, in the order of summation */
@@ -185,7 +199,7 @@ typedef struct {
 
     int64_t input_item_size, input_flip, input_centre; /* staged = (unsigned input ^ flip) - centre */
     bx_address padding_row;                            /* an input row of the padding value */
-    int64_t staged_width, staged_item_size;
+    int64_t staged_width, staged_channels, staged_item_size;
     int64_t staged_span;      /* the rows of a window in which units start */
     int64_t interleave_pitch; /* if not 0, a staged item holds one element of rows this far apart */
     int64_t staged_row_step;  /* no unit starts in the rows between */
@@ -193,12 +207,16 @@ typedef struct {
     int64_t sum, unit_count;
     bx_address unit_offsets; /* int32: bytes from the window's corner */
     bx_address unit_checks;  /* uint8: clamp after this unit */
-    bx_place weights;        /* [strip][unit][BX_STRIP] int32 */
+    bx_address segments;     /* int32: the first unit of each, then the count of units */
+    int64_t segment_count;
+    bx_place weights;       /* [strip][unit][BX_STRIP] int32 */
+    int64_t widens_weights; /* they are kept as bytes, in half the space */
     int64_t image_weights; /* how many of those lie between the weights of two images; 0 if they share them */
-    bx_address first_bias, last_bias; /* [strip][BX_STRIP] int32; int64 for an ordered sum */
-    int64_t low, high;                /* of a saturating sum */
+    bx_address first_bias, last_bias; /* [strip][BX_STRIP] int32; int64 for a wide or ordered sum */
+    int64_t low, high;                /* of a saturating or wide sum */
     int64_t wrap_shift;               /* 32 less the width of a wrapping sum */
     bx_ordered_sum ordered;
+    bx_winograd winograd;
 
     int64_t finish, rescale_form;
     bx_address rescales; /* bx_rescale for each strip */
@@ -227,9 +245,17 @@ typedef struct {
 /* Runs one task of one primitive. `scratch` is the worker's own, and starts with the step registers. */
 typedef void (*bx_kernel)(const void *description, char *const *slots, char *scratch, int64_t task);
 
+/* The inputs that a path multiplies by signed bytes. */
+typedef enum {
+    BX_NO_BYTES,
+    BX_UNSIGNED_BYTES,
+    BX_SIGNED_BYTES,
+} bx_byte_inputs;
+
 typedef struct {
     const char *name;
-    int multiplies_bytes;
+    int byte_inputs;
+    int64_t (*multiply_in_registers)(int64_t rounds, int32_t sink[BX_STRIP]);
     bx_kernel kernels[BX_PRIMITIVE_KINDS];
 } bx_path;
 

@@ -1,4 +1,5 @@
 /* Chooses the instruction set, and spreads a program over stimuli and threads. */
+#define _DARWIN_C_SOURCE
 #define _POSIX_C_SOURCE 200809L
 #include "pool.h"
 #include "program.h"
@@ -6,7 +7,25 @@
 
 #include <stddef.h>
 
-extern const bx_path bx_path_portable, bx_path_avx2, bx_path_avx512_vnni;
+#if defined(__aarch64__) && defined(__APPLE__)
+#include <sys/sysctl.h>
+
+static int has_neon_dot(void) {
+    int present = 0;
+    size_t size = sizeof present;
+    return sysctlbyname("hw.optional.arm.FEAT_DotProd", &present, &size, NULL, 0) == 0 && present;
+}
+#define BX_NEON_DOT
+#elif defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
+
+static int has_neon_dot(void) {
+    return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
+}
+#define BX_NEON_DOT
+#endif
+
+extern const bx_path bx_path_portable, bx_path_avx2, bx_path_avx512_vnni, bx_path_neon_dot;
 
 const bx_path *bx_available_path(int index) {
     const bx_path *paths[3] = {&bx_path_portable};
@@ -17,6 +36,9 @@ const bx_path *bx_available_path(int index) {
     if (__builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512bw") &&
         __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl"))
         paths[count++] = &bx_path_avx512_vnni;
+#elif defined(BX_NEON_DOT)
+    if (has_neon_dot())
+        paths[count++] = &bx_path_neon_dot;
 #endif
     return index < count ? paths[index] : NULL;
 }

@@ -1,6 +1,5 @@
 """Where the processor lacks AVX-512, that path's source still meets the oracle, on emulated intrinsics."""
 
-import os
 import platform
 import subprocess
 import sys
@@ -9,12 +8,11 @@ from pathlib import Path
 import pytest
 
 import bitexact as bx
+from tests.emulation import EMULATION, FLAGS, assert_kernel_tests_pass
 from tests.support.requirements import require
 
-ROOT = Path(__file__).parent.parent
-EMULATION = ROOT / "tests" / "emulation"
 # The kernels that use vector primitives: sums of products, and folded rescaling.
-SELECTION = "avx512 and (CONV_2D or FULLY_CONNECTED or ADD or large or random_targets)"
+SELECTION = "avx512 and (CONV_2D or FULLY_CONNECTED or ADD or large or dot_kernels or random_targets)"
 
 
 @pytest.mark.skipif((sys.platform, platform.machine()) != ("linux", "x86_64"), reason="needs Linux on x86-64")
@@ -22,28 +20,8 @@ SELECTION = "avx512 and (CONV_2D or FULLY_CONNECTED or ADD or large or random_ta
 def test_avx512_source_equals_the_oracle(tmp_path):
     require(Path("/usr/include/simde").is_dir(), "SIMDe's headers (libsimde-dev)")
     library = tmp_path / "avx512.so"
-    flags = [
-        "-std=c11",
-        "-O1",
-        "-fwrapv",
-        "-fno-strict-aliasing",
-        "-ffp-contract=off",
-        "-w",
-        "-shared",
-        "-fPIC",
-    ]
+    flags = [*FLAGS, "-w", "-shared", "-fPIC"]
     subprocess.run(
         ["cc", *flags, f"-I{EMULATION}", EMULATION / "avx512_only.c", "-lm", "-o", library], check=True
     )
-    tests = [ROOT / "tests" / name for name in ("test_operators.py", "test_random_targets.py")]
-    result = subprocess.run(
-        [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-k", SELECTION, *tests],
-        env={**os.environ, "LD_PRELOAD": str(library)},
-        cwd=ROOT,
-        capture_output=True,
-        text=True,
-    )
-    assert result.returncode == 0, result.stdout + result.stderr
-    summary = result.stdout.splitlines()[-1]
-    assert "passed" in summary
-    assert "skipped" not in summary
+    assert_kernel_tests_pass(SELECTION, LD_PRELOAD=str(library))

@@ -11,7 +11,7 @@ from tests.oracle.presets import PRESETS
 from tests.support.cases import FAMILIES, cases_of
 from tests.support.comparison import assert_same_array, assert_same_tensors, assert_same_values, check_each
 
-CPU_PATHS = ("portable", "avx2", "avx512-vnni")
+CPU_PATHS = ("portable", "avx2", "avx512-vnni", "neon-dot")
 THREAD_COUNTS = (1, 3)
 
 

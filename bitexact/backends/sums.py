@@ -12,17 +12,21 @@ NEVER = 2**62
 EXACT = Register(-NEVER, NEVER - 1, "wrap")
 
 
-def is_modular(layer: Convolution, *, counted: bool) -> bool:
-    """Whether the sum modulo 2^32, in any order, gives all that is wanted. Overflows may be `counted`."""
+def is_order_free(layer: Convolution) -> bool:
+    """Whether the exact sum of all products, padding included, only has to be wrapped."""
     summation = layer.summation
-    if summation is None:
-        return layer.accumulator.within(*INT32)
-    return (
+    return summation is None or (
         summation.is_order_free
-        and summation.registers[0].high <= INT32[1]
-        and not (summation.product or counted)
+        and not summation.product
         and not (summation.skips_padding and layer.padding_value != layer.input_offset)
     )
+
+
+def is_modular(layer: Convolution, *, counted: bool) -> bool:
+    """Whether the sum modulo 2^32, in any order, gives all that is wanted. Overflows may be `counted`."""
+    if layer.summation is None:
+        return layer.accumulator.within(*INT32)
+    return is_order_free(layer) and layer.summation.registers[0].high <= INT32[1] and not counted
 
 
 def summation_of(layer: Convolution) -> Summation:

@@ -1,6 +1,7 @@
 /* The multiply-accumulate loop on packed 32-bit units, for dense and depthwise layers alike. */
 
 enum {
+    BLOCK_VECS = BLOCK_STRIPS * STRIP_VECS,
     BLOCK_SUMS = BLOCK_STRIPS * BX_TILE, /* as many flags follow them, not 0 where a sum overflowed */
 };
 
@@ -14,14 +15,40 @@ typedef struct {
     int64_t first_pixel; /* in the whole output */
 } tile_place;
 
+/* Some of each window's units, and the values that their sums start from. */
+typedef struct {
+    int64_t first, count;
+    const int32_t *start;
+} unit_run;
+
 typedef struct {
     bx_sum sum;
-    bool depthwise;
-    int strips;
+    bool depthwise, widens_weights;
+    int vecs;
 } dot_form;
 
+/* Copied out of the description, which for all that the compiler knows each store could change. */
+typedef struct {
+    const char *staged;
+    const int32_t *pixels, *offsets, *weights, *start, *last_bias;
+    const uint8_t *checks;
+    int64_t units, strip_pitch;
+    int32_t low, high;
+} dot_operands;
+
+BX_INLINE const bx_strip *strip_of(const tile_place *tile) {
+    return (const bx_strip *)tile->convolution->strips + tile->strip;
+}
+
+/* One of the runs into which the planner has cut the units, from 0. */
+BX_INLINE unit_run segment_of(const bx_convolution *convolution, int64_t index) {
+    static const int32_t zeros[BLOCK_STRIPS * BX_STRIP];
+    const int32_t *edges = (const int32_t *)convolution->segments + index;
+    return (unit_run){edges[0], edges[1] - edges[0], zeros};
+}
+
 BX_INLINE vec dot_unit(vec sum, vec input, vec weights, bx_sum kind) {
-#ifdef BX_HAS_DOT_BYTES
+#ifdef BX_BYTE_INPUTS
     if (kind == BX_SUM_BYTES)
         return dot_bytes(sum, input, weights);
 #endif
@@ -29,122 +56,149 @@ BX_INLINE vec dot_unit(vec sum, vec input, vec weights, bx_sum kind) {
     return dot_words(sum, input, weights);
 }
 
-BX_INLINE vec saturate(vec sum, vec low, vec high, vec *changed) {
-    vec held = vec_clamp(sum, low, high);
+BX_INLINE vec saturate(vec sum, const dot_operands *in, vec *changed) {
+    vec held = vec_clamp(sum, splat(in->low), splat(in->high));
     *changed |= held ^ sum;
     return held;
 }
 
-/* Where vector `v` of a block lies in an array that has `strip_size` entries for each strip. */
-BX_INLINE int64_t vec_offset(int v, int64_t strip_size) {
-    return v / STRIP_VECS * strip_size + v % STRIP_VECS * BX_LANES;
+BX_INLINE int64_t unit_pitch(dot_form form) {
+    return form.widens_weights ? BX_STRIP / 2 : BX_STRIP;
 }
 
-BX_INLINE void dot_block(const tile_place *tile, int64_t first_row, int32_t *sums_out, int rows,
-                         dot_form form) {
-    const bx_convolution *convolution = tile->convolution;
-    const int vecs = form.strips * STRIP_VECS;
-    const int64_t units = convolution->unit_count;
-    const int32_t *offsets = (const int32_t *)convolution->unit_offsets;
-    const int32_t *weights = tile->weights + tile->strip * units * BX_STRIP;
-    const int32_t *first_bias = (const int32_t *)convolution->first_bias + tile->strip * BX_STRIP;
-    const vec low = splat((int32_t)convolution->low), high = splat((int32_t)convolution->high);
+BX_INLINE vec load_weights(const dot_operands *in, int64_t unit, int v, dot_form form) {
+    const int32_t *lanes = in->weights + v / STRIP_VECS * in->strip_pitch + unit * unit_pitch(form);
+    const int lane = v % STRIP_VECS * BX_LANES;
+    return form.widens_weights ? load_bytes_as_words(lanes + lane / 2) : load_vec(lanes + lane);
+}
 
+BX_INLINE void dot_block(const dot_operands *in, int64_t first_row, int32_t *sums_out, int rows,
+                         dot_form form) {
     const char *corners[BLOCK_ROWS];
     const bool saturates = form.sum == BX_SUM_SATURATING || form.sum == BX_SUM_COUNTING;
-    vec sums[BLOCK_ROWS][BLOCK_STRIPS * STRIP_VECS], changed[BLOCK_ROWS][BLOCK_STRIPS * STRIP_VECS];
+    vec sums[BLOCK_ROWS][BLOCK_VECS], changed[BLOCK_ROWS][BLOCK_VECS];
     BX_UNROLL
     for (int row = 0; row < rows; row++) {
-        corners[row] = tile->staged + tile->pixels[first_row + row];
+        corners[row] = in->staged + in->pixels[first_row + row];
         BX_UNROLL
-        for (int v = 0; v < vecs; v++) {
+        for (int v = 0; v < form.vecs; v++) {
             changed[row][v] = splat(0);
-            sums[row][v] = load_vec(first_bias + v * BX_LANES);
+            sums[row][v] = load_vec(in->start + v * BX_LANES);
             if (saturates)
-                sums[row][v] = saturate(sums[row][v], low, high, &changed[row][v]);
+                sums[row][v] = saturate(sums[row][v], in, &changed[row][v]);
         }
     }
     int64_t unit = 0;
     do {
-        vec unit_weights[BLOCK_STRIPS * STRIP_VECS];
+        vec weights[BLOCK_VECS];
         BX_UNROLL
-        for (int v = 0; v < vecs; v++)
-            unit_weights[v] = load_vec(weights + unit * BX_STRIP + vec_offset(v, units * BX_STRIP));
-        const int64_t offset = offsets[unit];
+        for (int v = 0; v < form.vecs; v++)
+            weights[v] = load_weights(in, unit, v, form);
+        const int64_t offset = in->offsets[unit];
         BX_UNROLL
         for (int row = 0; row < rows; row++) {
             const char *input = corners[row] + offset;
             const vec shared = load_splat(input);
             BX_UNROLL
-            for (int v = 0; v < vecs; v++) {
+            for (int v = 0; v < form.vecs; v++) {
                 vec operands = form.depthwise ? load_vec(input + v * (int)sizeof(vec)) : shared;
-                sums[row][v] = dot_unit(sums[row][v], operands, unit_weights[v], form.sum);
+                sums[row][v] = dot_unit(sums[row][v], operands, weights[v], form.sum);
             }
         }
-        if (saturates && ((const uint8_t *)convolution->unit_checks)[unit]) {
+        if (saturates && in->checks[unit]) {
             BX_UNROLL
             for (int row = 0; row < rows; row++) {
                 BX_UNROLL
-                for (int v = 0; v < vecs; v++)
-                    sums[row][v] = saturate(sums[row][v], low, high, &changed[row][v]);
+                for (int v = 0; v < form.vecs; v++)
+                    sums[row][v] = saturate(sums[row][v], in, &changed[row][v]);
             }
         }
-    } while (++unit < units);
+    } while (++unit < in->units);
     BX_UNROLL
     for (int row = 0; row < rows; row++) {
         BX_UNROLL
-        for (int v = 0; v < vecs; v++) {
+        for (int v = 0; v < form.vecs; v++) {
             vec sum = sums[row][v];
-            if (saturates) {
-                const int32_t *last_bias = (const int32_t *)convolution->last_bias + tile->strip * BX_STRIP;
-                sum = saturate(sum + load_vec(last_bias + v * BX_LANES), low, high, &changed[row][v]);
-            }
-            int32_t *to = sums_out + (first_row + row) * BX_STRIP + vec_offset(v, BX_TILE);
-            memcpy(to, &sum, sizeof sum);
+            if (saturates)
+                sum = saturate(sum + load_vec(in->last_bias + v * BX_LANES), in, &changed[row][v]);
+            int32_t *to = sums_out + v / STRIP_VECS * BX_TILE + (first_row + row) * BX_STRIP +
+                          v % STRIP_VECS * BX_LANES;
+            store_vec(to, sum);
             if (form.sum == BX_SUM_COUNTING)
-                memcpy(to + BLOCK_SUMS, &changed[row][v], sizeof sum);
+                store_vec(to + BLOCK_SUMS, changed[row][v]);
         }
     }
 }
 
-BX_INLINE void dot_rows(const tile_place *tile, int32_t *sums, dot_form form) {
+BX_INLINE void dot_rows(const tile_place *tile, const unit_run *run, int32_t *sums, dot_form form) {
+    const bx_convolution *convolution = tile->convolution;
+    const int64_t strip_pitch = convolution->unit_count * unit_pitch(form), rows = tile->rows;
+    const dot_operands in = {
+        .staged = tile->staged,
+        .pixels = tile->pixels,
+        .offsets = (const int32_t *)convolution->unit_offsets + run->first,
+        .weights = tile->weights + tile->strip * strip_pitch + run->first * unit_pitch(form),
+        .start = run->start,
+        .last_bias = (const int32_t *)convolution->last_bias + tile->strip * BX_STRIP,
+        .checks = (const uint8_t *)convolution->unit_checks,
+        .units = run->count,
+        .strip_pitch = strip_pitch,
+        .low = (int32_t)convolution->low,
+        .high = (int32_t)convolution->high,
+    };
     /* The limits of a saturating sum take two registers, and each of its flags one. */
     const int most = form.sum == BX_SUM_COUNTING                       ? 2
                      : form.sum == BX_SUM_SATURATING && BLOCK_ROWS > 4 ? 4
                                                                        : BLOCK_ROWS;
     int64_t row = 0;
-    for (; row + most <= tile->rows; row += most)
-        dot_block(tile, row, sums, most, form);
-    for (; most > 2 && row + 2 <= tile->rows; row += 2)
-        dot_block(tile, row, sums, 2, form);
-    if (row < tile->rows)
-        dot_block(tile, row, sums, 1, form);
+    for (; row + most <= rows; row += most)
+        dot_block(&in, row, sums, most, form);
+    for (; most > 2 && row + 2 <= rows; row += 2)
+        dot_block(&in, row, sums, 2, form);
+    if (row < rows)
+        dot_block(&in, row, sums, 1, form);
 }
 
-BX_INLINE int dot_strips(const tile_place *tile, int32_t *sums, int64_t available, bx_sum sum,
-                         bool depthwise) {
-    if (BLOCK_STRIPS >= 4 && available >= 4) {
-        dot_rows(tile, sums, (dot_form){sum, depthwise, 4});
-        return 4;
+/* Each form is a function of its own, or gcc would allocate its registers badly. */
+#define DEFINE_DOT(name, sum, depthwise, widens_weights)                                                     \
+    static __attribute__((noinline)) int name(const tile_place *tile, const unit_run *run, int32_t *sums,    \
+                                              int64_t available) {                                           \
+        const int strips = available >= 4 && BLOCK_STRIPS >= 4   ? 4                                         \
+                           : available >= 2 && BLOCK_STRIPS >= 2 ? 2                                         \
+                                                                 : 1;                                        \
+        if (strips == 4)                                                                                     \
+            dot_rows(tile, run, sums, (dot_form){sum, depthwise, widens_weights, 4 * STRIP_VECS});           \
+        else if (strips == 2)                                                                                \
+            dot_rows(tile, run, sums, (dot_form){sum, depthwise, widens_weights, 2 * STRIP_VECS});           \
+        else if (sum <= BX_SUM_WORDS && fits_half_strip(strip_of(tile)->channels))                           \
+            dot_rows(tile, run, sums, (dot_form){sum, depthwise, widens_weights, STRIP_VECS / 2});           \
+        else                                                                                                 \
+            dot_rows(tile, run, sums, (dot_form){sum, depthwise, widens_weights, STRIP_VECS});               \
+        return strips;                                                                                       \
     }
-    if (BLOCK_STRIPS >= 2 && available >= 2) {
-        dot_rows(tile, sums, (dot_form){sum, depthwise, 2});
-        return 2;
-    }
-    dot_rows(tile, sums, (dot_form){sum, depthwise, 1});
-    return 1;
-}
 
-/* Fills sums[strip][row][channel] for as many of the available strips as the registers hold: its result. */
-static __attribute__((noinline)) int dot_tile(const tile_place *tile, int32_t *sums, int64_t available) {
+DEFINE_DOT(dot_dense_bytes, BX_SUM_BYTES, false, false)
+DEFINE_DOT(dot_depthwise_bytes, BX_SUM_BYTES, true, false)
+DEFINE_DOT(dot_dense_words, BX_SUM_WORDS, false, false)
+DEFINE_DOT(dot_depthwise_words, BX_SUM_WORDS, true, false)
+DEFINE_DOT(dot_widened_words, BX_SUM_WORDS, false, true)
+DEFINE_DOT(dot_dense_saturating, BX_SUM_SATURATING, false, false)
+DEFINE_DOT(dot_depthwise_saturating, BX_SUM_SATURATING, true, false)
+DEFINE_DOT(dot_dense_counting, BX_SUM_COUNTING, false, false)
+DEFINE_DOT(dot_depthwise_counting, BX_SUM_COUNTING, true, false)
+
+/* Fills sums[strip][row][channel] for as many of the available strips as the registers hold: its result.
+ * Spare channels may be left as they were. */
+BX_INLINE int dot_tile(const tile_place *tile, unit_run run, int32_t *sums, int64_t available) {
     const bx_convolution *convolution = tile->convolution;
-#define DOT(sum)                                                                                             \
-    (convolution->depthwise ? dot_strips(tile, sums, available, sum, true)                                   \
-                            : dot_strips(tile, sums, available, sum, false))
+#define DOT(kind)                                                                                            \
+    (convolution->depthwise ? dot_depthwise_##kind : dot_dense_##kind)(tile, &run, sums, available)
     if (MULTIPLIES_BYTES && convolution->sum == BX_SUM_BYTES)
-        return DOT(BX_SUM_BYTES);
+        return DOT(bytes);
+    if (convolution->sum == BX_SUM_SATURATING)
+        return DOT(saturating);
     if (convolution->sum == BX_SUM_COUNTING)
-        return DOT(BX_SUM_COUNTING);
-    return convolution->sum == BX_SUM_WORDS ? DOT(BX_SUM_WORDS) : DOT(BX_SUM_SATURATING);
+        return DOT(counting);
+    return convolution->widens_weights ? dot_widened_words(tile, &run, sums, available) : DOT(words);
 #undef DOT
 }

@@ -1,9 +1,5 @@
 /* From one strip of accumulators to the layer's outputs. */
 
-BX_INLINE const bx_strip *strip_of(const tile_place *tile) {
-    return (const bx_strip *)tile->convolution->strips + tile->strip;
-}
-
 BX_INLINE int64_t first_output(const tile_place *tile) {
     return tile->first_pixel * tile->convolution->output_channels + strip_of(tile)->first_channel;
 }
@@ -21,6 +17,10 @@ static void store_tile(const tile_place *tile, char *tensor, const char *dense, 
         STORE_ROWS(BX_STRIP);
     else if (size == BX_STRIP / 2)
         STORE_ROWS(BX_STRIP / 2);
+    else if (size == BX_STRIP / 4)
+        STORE_ROWS(BX_STRIP / 4);
+    else if (size == 2 * BX_STRIP)
+        STORE_ROWS(2 * BX_STRIP);
     else if (size == 4 * BX_STRIP)
         STORE_ROWS(4 * BX_STRIP);
     else
@@ -32,10 +32,12 @@ static void finish_by_rescale(const tile_place *tile, const int32_t *sums, char 
     const bx_convolution *convolution = tile->convolution;
     const bx_rescale *rescale = (const bx_rescale *)convolution->rescales + tile->strip;
     char ragged[BX_TILE];
-    bool whole = strip_of(tile)->channels == BX_STRIP;
+    const int64_t channels = strip_of(tile)->channels;
+    const bool halved = fits_half_strip(channels), whole = channels == (halved ? BX_STRIP / 2 : BX_STRIP);
     char *to = whole ? output + first_output(tile) : ragged;
     int64_t pitch = whole ? convolution->output_channels : BX_STRIP;
-    rescale_tile(to, pitch, sums, tile->rows, rescale, convolution->rescale_form);
+    rescale_tile_to_bytes(to, pitch, sums, tile->rows, rescale, convolution->rescale_form,
+                          convolution->output_type == BX_UINT8, halved);
     if (!whole)
         store_tile(tile, output, ragged, 1);
 }

@@ -8,13 +8,16 @@
 
 #include "staging.h"
 #include "dot.h"
+#include "ceiling.h"
 #include "ordered.h"
+#include "wide.h"
+#include "winograd.h"
 #include "finish.h"
 #include "convolution.h"
 
 #define BX_PATH(name)                                                                                        \
     {                                                                                                        \
-        name, MULTIPLIES_BYTES, {                                                                            \
+        name, BYTE_INPUTS, multiply_in_registers, {                                                          \
             [BX_MAP] = run_map, [BX_REDUCTION] = run_reduction, [BX_CONVOLUTION] = run_convolution           \
         }                                                                                                    \
     }

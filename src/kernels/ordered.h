@@ -27,8 +27,8 @@ BX_INLINE const int64_t *form_products(const tile_place *tile, int64_t row, int6
     }
     if (steps->position_register >= 0) {
         int64_t *positions = step_register(scratch, steps->position_register);
-        int64_t output = (tile->first_pixel + row) * convolution->output_channels +
-                         ((const bx_strip *)convolution->strips)[tile->strip].first_channel;
+        int64_t output =
+            (tile->first_pixel + row) * convolution->output_channels + strip_of(tile)->first_channel;
         for (int64_t i = 0; i < count * BX_STRIP; i++)
             positions[i] = (output + i % BX_STRIP) * convolution->unit_count + first + i / BX_STRIP;
     }
@@ -62,7 +62,7 @@ static void sum_pixel_in_order(const tile_place *tile, int64_t row, sum_chain *c
 /* Fills sums[row][channel] for one strip. */
 static void sum_tile_in_order(const tile_place *tile, int64_t *sums, char *const *slots, char *scratch) {
     const bx_ordered_sum *sum = &tile->convolution->ordered;
-    int64_t channels = ((const bx_strip *)tile->convolution->strips)[tile->strip].channels, overflows = 0;
+    int64_t channels = strip_of(tile)->channels, overflows = 0;
     for (int64_t row = 0; row < tile->rows; row++) {
         sum_chain chain = {0};
         sum_pixel_in_order(tile, row, &chain, slots, scratch);

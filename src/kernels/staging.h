@@ -36,6 +36,21 @@ BX_INLINE char *stage_run(const bx_convolution *restrict convolution, char *rest
     return to + count * format.rows * format.element_size;
 }
 
+/* Depthwise layers take a few channels at a time, so that a band stays in the cache however deep it is. */
+BX_INLINE char *stage_pixels(const bx_convolution *restrict convolution, char *restrict to,
+                             const char *const *rows, int64_t count, staging_format format) {
+    const int64_t channels = convolution->window.channels;
+    if (format.rows == 1 || convolution->staged_channels == channels)
+        return stage_run(convolution, to, rows, count * channels, format);
+    for (int64_t pixel = 0; pixel < count; pixel++) {
+        const char *pixels[4];
+        for (int64_t part = 0; part < format.rows; part++)
+            pixels[part] = rows[part] + pixel * channels * format.input_item_size;
+        to = stage_run(convolution, to, pixels, BX_STAGED_CHANNELS, format);
+    }
+    return to;
+}
+
 BX_INLINE void stage_rows(const bx_convolution *convolution, const char *image, int64_t top,
                           int64_t row_count, char *staged, staging_format format) {
     const bx_window *window = &convolution->window;
@@ -45,7 +60,8 @@ BX_INLINE void stage_rows(const bx_convolution *convolution, const char *image, 
     int64_t inside = bx_minimum(window->width, convolution->staged_width - left);
     int64_t right = convolution->staged_width - left - inside;
     int64_t input_pitch = window->width * window->channels * format.input_item_size;
-    int64_t staged_pitch = convolution->staged_width * window->channels * convolution->staged_item_size;
+    int64_t staged_pitch =
+        convolution->staged_width * convolution->staged_channels * convolution->staged_item_size;
 
     if (format.rows == 1 && left + right == 0 && inside == window->width && top >= 0 &&
         top + row_count <= window->height) {
@@ -60,14 +76,14 @@ BX_INLINE void stage_rows(const bx_convolution *convolution, const char *image, 
             sources[part] = y >= 0 && y < window->height ? image + y * input_pitch : padding;
         }
         char *to = staged + row * staged_pitch;
-        to = stage_run(convolution, to, padding_rows, left * window->channels, format);
-        to = stage_run(convolution, to, sources, inside * window->channels, format);
-        stage_run(convolution, to, padding_rows, right * window->channels, format);
+        to = stage_run(convolution, to, padding_rows, left * convolution->staged_channels, format);
+        to = stage_pixels(convolution, to, sources, inside, format);
+        stage_run(convolution, to, padding_rows, right * convolution->staged_channels, format);
     }
 }
 
-static void stage_band(const bx_convolution *convolution, const char *image, int64_t top, int64_t row_count,
-                       char *staged) {
+static __attribute__((noinline)) void stage_band(const bx_convolution *convolution, const char *image,
+                                                 int64_t top, int64_t row_count, char *staged) {
     bool interleaved = convolution->interleave_pitch != 0;
 #define STAGE(...) stage_rows(convolution, image, top, row_count, staged, (staging_format){__VA_ARGS__})
     if (MULTIPLIES_BYTES && convolution->sum == BX_SUM_BYTES)

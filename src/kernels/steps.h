@@ -201,7 +201,7 @@ static const void *run_steps_on(const bx_steps *steps, char *const *slots, step_
         else if (operation == BX_COUNT)
             add_to_counter(slots, step->result, count_flags(call.a.values, count));
         else if (operation == BX_RESCALE)
-            rescale_tile(call.result, 0, call.a.values, rows, (const bx_rescale *)step->table + strip,
+            rescale_tile(call.result, call.a.values, rows, (const bx_rescale *)step->table + strip,
                          step->mode);
         else if (operation == BX_CONVERT && step->narrow)
             store_register(call.result, step->mode, call.a.values, false, rows * BX_STRIP);

@@ -2,3 +2,5 @@
 #define SIMDE_NO_NATIVE
 #define SIMDE_ENABLE_NATIVE_ALIASES
 #include <simde/x86/avx512.h>
+
+#define BX_OPAQUE(value) (void)(value)

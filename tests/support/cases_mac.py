@@ -64,6 +64,27 @@ def fully_connected(draw: Draw):
         yield case(draw.pick((129, 256, 301, 640)), channels, _common_variant(draw))
 
 
+def large_layers(draw: Draw):
+    """Too slow for every test: filters cut into pieces, on ragged edges, and deep depthwise layers."""
+    variants = itertools.cycle(itertools.product(WEIGHT_FORMATS[::2], ("extreme codes", *SCALE_STYLES)))
+    for kernel, image, depth, channels in [
+        ((3, 3), (8, 8), 16, 16),
+        ((3, 3), (15, 17), 13, 9),
+        ((4, 4), (7, 10), 16, 17),
+        ((5, 2), (12, 7), 17, 24),
+        ((6, 6), (7, 8), 11, 8),
+        ((2, 7), (8, 9), 15, 5),
+        ((2, 2), (27, 19), 1, 2),
+    ]:
+        options = {"padding": "SAME", "stride_h": 1, "stride_w": 1}
+        shapes = (1 + (kernel == (3, 3) and depth == 16), *image, depth), (channels, *kernel, depth)
+        yield _case(draw, "CONV_2D", *shapes, options, *next(variants))
+    for depth, stride, dilation in [(33, 1, 1), (72, 2, 1), (100, 1, 2)]:
+        kernel, image, options = _geometry(draw, (3, 3), (stride, stride), (dilation, dilation), 7)
+        shapes = (1, *image, depth), (1, *kernel, depth)
+        yield _case(draw, "DEPTHWISE_CONV_2D", *shapes, options | {"depth_multiplier": 1}, *next(variants))
+
+
 def _variants(repeats):
     return itertools.product(WEIGHT_FORMATS, (*REGIMES * repeats, *EXTREME_REGIMES))
 

@@ -3,8 +3,8 @@
 
 cimport numpy as cnp
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
-from libc.stdint cimport int64_t, uintptr_t
-from libc.string cimport memcmp
+from libc.stdint cimport int32_t, int64_t, uintptr_t
+from libc.string cimport memcmp, memset
 from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
 
 cnp.import_array()
@@ -34,6 +34,8 @@ cdef extern from "program.h" nogil:
         BX_FINISH_STEPS, BX_FINISH_RESCALE, BX_FINISH_NOTHING
         BX_CONVERT, BX_RESCALE, BX_RESCALE_PLAIN, BX_RESCALE_CORRECTED, BX_RESCALE_FLOAT32, BX_RESCALE_FLOAT64
         BX_SUM_BYTES, BX_SUM_WORDS, BX_SUM_SATURATING, BX_SUM_COUNTING, BX_SUM_ORDERED
+        BX_SUM_WINOGRAD, BX_SUM_WIDE, BX_RESCALE_SIGNED, BX_NO_BYTES, BX_UNSIGNED_BYTES, BX_SIGNED_BYTES
+        BX_STAGED_CHANNELS, BX_WINOGRAD_POSITIONS, BX_WINOGRAD_DEPTH
         BX_MAP, BX_REDUCTION, BX_CONVOLUTION, BX_PRIMITIVE_KINDS
 
     ctypedef struct bx_place:
@@ -84,6 +86,10 @@ cdef extern from "program.h" nogil:
         bx_steps product_steps
         bx_sum_stage stages[BX_MAX_SUM_STAGES]
 
+    ctypedef struct bx_winograd:
+        uintptr_t pieces
+        int64_t piece_count, position_pitch, transformed_at, sums_at
+
     ctypedef struct bx_convolution:
         bx_place input, output, accumulators, weights
         bx_window window
@@ -95,7 +101,9 @@ cdef extern from "program.h" nogil:
         bx_ordered_sum ordered
         bx_steps steps
         int64_t strip_count, strips_per_task, band_rows, bands, strip_blocks, staged_at
-        uintptr_t corners
+        int64_t staged_channels, segment_count, widens_weights
+        uintptr_t corners, segments
+        bx_winograd winograd
 
     ctypedef struct bx_primitive:
         int64_t kind, tasks, worth_threads
@@ -103,7 +111,8 @@ cdef extern from "program.h" nogil:
 
     ctypedef struct bx_path:
         const char *name
-        int multiplies_bytes
+        int byte_inputs
+        int64_t (*multiply_in_registers)(int64_t rounds, int32_t *sink) noexcept
 
     ctypedef struct bx_program:
         const bx_path *path
@@ -123,12 +132,19 @@ cdef int signal_raised() noexcept with gil:
 
 
 def paths():
-    """Whether each path of this machine multiplies bytes, by name, the slowest path first."""
+    """The bytes that each path of this machine multiplies, by name, the slowest path first."""
     found = {}
     while bx_available_path(len(found)) != NULL:
         path = bx_available_path(len(found))
-        found[path.name.decode()] = bool(path.multiplies_bytes)
+        found[path.name.decode()] = path.byte_inputs
     return found
+
+
+def multiply_in_registers(path, int64_t rounds):
+    """Runs a path's dot-product instruction alone, and gives the number of products."""
+    cdef int32_t[BX_STRIP] sink
+    memset(sink, 1, sizeof(sink))
+    return bx_available_path(list(paths()).index(path)).multiply_in_registers(rounds, sink)
 
 
 def address_of(cnp.ndarray array):

@@ -92,11 +92,11 @@ class CpuExecutable:
         return outputs, counters
 
 
-def _prepared(program: Program, multiplies_bytes: bool) -> Iterator[Prepared]:
+def _prepared(program: Program, byte_inputs: int) -> Iterator[Prepared]:
     for primitive in prepared_primitives(program, evaluate):
         if isinstance(primitive, Convolution):
             counted = primitive.overflows in program.counters
-            yield from pack_convolution(primitive, counted=counted, multiplies_bytes=multiplies_bytes)
+            yield from pack_convolution(primitive, counted=counted, byte_inputs=byte_inputs)
         else:
             yield primitive
 

@@ -37,16 +37,11 @@ class Strips:
             values = grouped
         return values.reshape(self.count, c.BX_STRIP, *rest)
 
-    def table(self, group_pitch: int, channel_pitch: int) -> Array:
-        """Each strip's bx_strip. The pitches are in bytes of the staged image."""
+    def places(self) -> tuple[Array, Array, Array]:
+        """Each strip's group, first channel and number of channels."""
         group, within = np.divmod(np.arange(self.count), self.per_group)
         width, start = self.channels // self.groups, within * c.BX_STRIP
-        columns = (
-            group * width + start,
-            np.minimum(width - start, c.BX_STRIP),
-            group * group_pitch + start * channel_pitch,
-        )
-        return np.stack(columns, axis=1)
+        return group, group * width + start, np.minimum(width - start, c.BX_STRIP)
 
 
 @dataclass(frozen=True)
@@ -68,18 +63,21 @@ class Units:
         return self.first_taps.size * self.width
 
     def pack(self, weights: Array, order: Array, strips: Strips, dtype: Any) -> View:
-        """[channel, tap] as [strip, unit, lane], where each entry holds a unit's weights in 32 bits."""
-        in_place = (order == np.arange(order.size)).all()
+        """[channel, tap] as [strip, unit, lane], where each entry holds one unit's weights."""
+        in_place, size = (order == np.arange(order.size)).all(), np.dtype(dtype).itemsize
         if in_place and self.operands == order.size:
             spread = weights.astype(dtype, copy=False)
         elif in_place and self.first_taps.size == order.size:
-            spread = weights.astype(f"u{4 // self.width}").astype(np.int32)  # one tap, then spare operands
+            spread = weights.astype(f"u{size}").astype(
+                f"i{self.width * size}"
+            )  # one tap, then spare operands
         else:
             taps, used = self._taps(order)
             spread = weights.astype(dtype, copy=False).take(taps, axis=1)
             spread *= used.astype(dtype)
-        packed = aligned_zeros((strips.count, self.first_taps.size, c.BX_STRIP), np.int32)
-        packed[...] = strips.lay_out(spread.view(np.int32)).transpose(0, 2, 1)
+        by_unit = np.ascontiguousarray(spread).view(f"i{self.width * size}")
+        packed = aligned_zeros((strips.count, self.first_taps.size, c.BX_STRIP), by_unit.dtype)
+        packed[...] = strips.lay_out(by_unit).transpose(0, 2, 1)
         return View.of(packed)
 
     def pack_at_run_time(

@@ -8,8 +8,8 @@ from bitexact.backends.cpu.memory import Memory
 from bitexact.graph import Array
 from bitexact.program import Counter, Map
 
-# Work is estimated in nanoseconds, roughly. Less than this is not worth waking a thread for.
-WORTH_THREADS = 20_000
+# Work is estimated in nanoseconds, roughly. Less than this is not worth handing to a thread.
+WORTH_THREADS = 3_000
 
 
 @dataclass(frozen=True)

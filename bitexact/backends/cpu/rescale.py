@@ -21,7 +21,17 @@ _EVEN_THEN_ODD = np.argsort(np.arange(c.BX_STRIP) % 2, kind="stable")
 
 
 def form_code(rescale: Rescale) -> int:
-    return code_of(f"rescale_{rescale.form}")
+    form = "signed" if rescale.form == "corrected" and _corrects_by_sign(rescale.fields) else rescale.form
+    return code_of(f"rescale_{form}")
+
+
+def _corrects_by_sign(fields: dict[str, Array]) -> bool:
+    """Whether the product's own sign can decide: from -probe to -1, the correction must change nothing."""
+    probe, correction, addend = fields["probe"], fields["correction"], fields["addend"]
+    shift = fields["right"] + 32
+    lowest, highest = addend - probe + np.minimum(correction, 0), addend - 1 + np.maximum(correction, 0)
+    harmless = (probe == 0) | ((probe > 0) & (lowest >> shift == highest >> shift))
+    return bool(not fields["left"].any() and ((correction == 0) | ((fields["mask"] < 0) & harmless)).all())
 
 
 def rescale_strips(rescale: Rescale, by_strip: ByStrip) -> Array:

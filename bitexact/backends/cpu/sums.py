@@ -1,21 +1,33 @@
 """Chooses the cheapest kernel that provably gives a convolution's sums, and gives it its constants."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from bitexact.backends.cpu import _kernels as c
+from bitexact.backends.cpu import winograd
 from bitexact.backends.cpu.instructions import NO_STEPS, assemble
 from bitexact.backends.cpu.memory import Fields, code_of
 from bitexact.backends.cpu.packing import Strips
 from bitexact.backends.cpu.plan import Planner
-from bitexact.backends.sums import EXACT, NEVER, first_and_last_bias, is_modular, ordered_taps, summation_of
+from bitexact.backends.sums import (
+    EXACT,
+    NEVER,
+    first_and_last_bias,
+    is_modular,
+    is_order_free,
+    ordered_taps,
+    summation_of,
+)
 from bitexact.graph import Array
 from bitexact.program import Convolution, Summation
 from bitexact.steps import INT32, in_order, integer_range, type_range
+
+WIDE_SUMS = (c.BX_SUM_WIDE, c.BX_SUM_ORDERED)  # these leave int64
+FEW_PIXELS = 12  # up to so many, reading the weights costs more than widening them
 
 
 @dataclass(frozen=True)
@@ -25,6 +37,8 @@ class SumKernel:
     centre: int  # staging subtracts it from each input code
     summation: Summation
     cost: float  # nanoseconds for a product, roughly
+    segment_units: int = 0  # of a wide sum
+    widens_weights: bool = False
 
     @property
     def unit_width(self) -> int:
@@ -39,7 +53,7 @@ class SumKernel:
         return np.append(since_restart[1:] % self.summation.lanes == 0, True)
 
 
-def choose_sum(layer: Convolution, *, depthwise: bool, counted: bool, multiplies_bytes: bool) -> SumKernel:
+def choose_sum(layer: Convolution, *, depthwise: bool, counted: bool, byte_inputs: int) -> SumKernel:
     summation, taps = layer.summation, math.prod(layer.filter_shape)
     lowest, highest = type_range(layer.input.dtype)
     least_weight, most_weight = layer.weight_range
@@ -63,15 +77,28 @@ def choose_sum(layer: Convolution, *, depthwise: bool, counted: bool, multiplies
     # A wrap shows against the sum modulo 2^32, as long as that is the true one.
     narrow_register = summation is not None and summation.registers[-1].high < INT32[1]
     needs_more_bits = counted and not (narrow_register and taps * largest_product + largest_bias <= INT32[1])
-    if is_modular(layer, counted=needs_more_bits) and weights_fit(16) and (fixed or offset_fits_words):
+    if is_order_free(layer) and weights_fit(16) and (fixed or offset_fits_words):
         # Any order will do, so take the one in which neighbours are staged together.
         order = np.arange(taps).reshape(layer.window.size).T.reshape(-1) if depthwise else np.arange(taps)
         unordered = Summation(summation.registers if summation else (), order, np.zeros(taps, bool), taps)
-        if multiplies_bytes and fixed and layer.input.dtype.itemsize == 1 and weights_fit(8):
-            return SumKernel(c.BX_SUM_BYTES, np.int8, lowest, unordered, 0.006)
-        return SumKernel(
-            c.BX_SUM_WORDS, np.int16, word_centre if fixed else layer.input_offset, unordered, 0.015
-        )
+        centre = word_centre if fixed else layer.input_offset
+        words = SumKernel(c.BX_SUM_WORDS, np.int16, centre, unordered, 0.015)
+        has_bytes = fixed and weights_fit(8)
+        if not is_modular(layer, counted=needs_more_bits):
+            largest_unit = 2 * max(centre - lowest, highest - centre) * max(-least_weight, most_weight, 1)
+            if largest_unit <= INT32[1]:
+                return replace(words, code=c.BX_SUM_WIDE, segment_units=INT32[1] // largest_unit)
+        elif byte_inputs != c.BX_NO_BYTES and has_bytes and layer.input.dtype.itemsize == 1:
+            centre = lowest + 128 * (byte_inputs == c.BX_SIGNED_BYTES)
+            return SumKernel(c.BX_SUM_BYTES, np.int8, centre, unordered, 0.006)
+        # To count wraps, all 32 bits of a sum are needed.
+        elif (
+            byte_inputs == c.BX_NO_BYTES and not counted and winograd.is_exact(layer) and winograd.pays(layer)
+        ):
+            return replace(words, code=c.BX_SUM_WINOGRAD, cost=0.008)
+        else:
+            few_pixels = layer.output.size <= FEW_PIXELS * layer.channels
+            return replace(words, widens_weights=has_bytes and few_pixels and not depthwise)
 
     summation = summation_of(layer)
     accumulator = summation.registers[-1]
@@ -104,7 +131,7 @@ def sum_fields(layer: Convolution, kernel: SumKernel, strips: Strips, planner: P
     elif kernel.code != c.BX_SUM_ORDERED:
         if (weights := layer.fixed_weights) is not None:
             first = first + (kernel.centre - layer.input_offset) * weights.sum(axis=(1, 2, 3), dtype=np.int64)
-        wrap_shift = 31 - high.bit_length()
+        wrap_shift = max(31 - high.bit_length(), 0)
     elif summation.product:
         leaves = [value for value in in_order([summation.product]) if value.operation == "product"]
         product_steps, registers = assemble(
@@ -120,7 +147,7 @@ def sum_fields(layer: Convolution, kernel: SumKernel, strips: Strips, planner: P
         }
         for stage in (*summation.registers, *[EXACT] * c.BX_MAX_SUM_STAGES)
     ]
-    bias_type = np.int64 if kernel.code == c.BX_SUM_ORDERED else np.int32
+    bias_type = np.int64 if kernel.code in WIDE_SUMS else np.int32
     fields = {
         "sum": kernel.code,
         "first_bias": memory.address(strips.lay_out(first.astype(bias_type))),
