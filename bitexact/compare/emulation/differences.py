@@ -11,7 +11,6 @@ from bitexact.graph import Array
 # A bin for each difference up to 8 steps, and then one for each doubling.
 _SIZES = [*range(1, 10), *((1 << bits) + 1 for bits in range(4, 63))]
 _BIN_STARTS = np.array([*(1 - size for size in _SIZES[::-1]), *_SIZES])
-_COUNTED_DIRECTLY = 1 << 17
 
 
 @dataclass
@@ -92,20 +91,15 @@ def differ(a: Array, b: Array) -> Array:
 
 def _counted(a: Array, b: Array) -> tuple[Array, Array]:
     """Each difference other than 0, and how often it occurs."""
-    if a.itemsize == 1 and a.size > 1 << 16 and a.size % 2 == 0 and _largest_gap(a, b) < 128:
-        # Counting is the slow part, so it takes two bytes at a time.
-        pairs = np.bincount((a - b).view(np.uint16), minlength=1 << 16).reshape(256, 256)
-        sizes, counts = np.arange(256).astype(np.int8).astype(np.int64), pairs.sum(0) + pairs.sum(1)
+    wide = a.astype(f"int{min(16 * a.itemsize, 64)}")
+    wide -= b
+    # Nearly all are small, and comparing is much faster than counting into bins.
+    small = np.array([-2, -1, 1, 2])
+    counts = [np.count_nonzero(wide == size) for size in small.tolist()]
+    large = wide.take(np.flatnonzero(np.abs(wide) > 2))
+    if a.itemsize == 1:
+        sizes, others = np.arange(-255, 256), np.bincount(large + 255, minlength=511)
     else:
-        wide = np.subtract(a, b, dtype=np.int64)
-        low, high = int(wide.min(initial=0)), int(wide.max(initial=0))
-        if high - low < _COUNTED_DIRECTLY:
-            sizes, counts = np.arange(low, high + 1), np.bincount(wide - low, minlength=high - low + 1)
-        else:
-            sizes, counts = np.unique(wide, return_counts=True)
-    kept = (sizes != 0) & (counts > 0)
-    return sizes[kept], counts[kept]
-
-
-def _largest_gap(a: Array, b: Array) -> int:
-    return int((np.maximum(a, b) - np.minimum(a, b)).view(np.uint8).max())
+        sizes, others = np.unique(large, return_counts=True)
+    sizes, every = np.concatenate([small, sizes]), np.concatenate([counts, others])
+    return sizes[every > 0], every[every > 0]

@@ -13,6 +13,7 @@ from bitexact.compare.emulation.differences import differ
 from bitexact.compare.emulation.floats import Call, FloatLayer, NotEmulated, States, coding
 from bitexact.compare.emulation.replay import Replay, Unrounder
 from bitexact.compare.emulation.report import Cause, Example, LayerEmulation
+from bitexact.compare.emulation.runtime import tf
 from bitexact.graph import Array, Operator, Tensor
 from bitexact.program import Layer
 from bitexact.steps import type_range
@@ -22,7 +23,7 @@ from bitexact.target.target import LayerFacts
 from bitexact.views import View
 
 OTHER_FLOAT_OPERATIONS = 16  # besides its sum: to dequantize, to quantize, and a libm function's error
-SQUARES_AT_A_TIME = 1 << 16  # of bytes, whose sum then fits 32 bits
+SQUARES_AT_A_TIME = 1 << 15  # of bytes, whose sum then fits 32 bits
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,15 @@ class Batch:
     drifted: dict[int, Any]  # TensorFlow's, end to end
     isolated_states: States
     drifted_states: States
+
+
+@dataclass(frozen=True)
+class Emulated:
+    """A layer's outputs from TensorFlow."""
+
+    alone: list[Any]
+    drifted: list[Any]
+    states: States  # that it started from, alone
 
 
 class Examiner:
@@ -53,44 +63,52 @@ class Examiner:
             record.index, record.operator, first.name, first.shape, first.dtype.kind == "f", is_planar
         )
         self._has_own_steps = causes.has_own_steps(settings)
-        self.emulated: FloatLayer | None = None
+        self._float_layer: FloatLayer | None = None
         # A constant has nothing to emulate, and neither has an empty tensor.
         if record.outputs and all(one.data is not None or 0 in one.shape for one in record.outputs):
             return
         try:
-            self.emulated = FloatLayer(operator, record, tensors, settings)
+            self._float_layer = FloatLayer(operator, record, tensors, settings)
         except NotEmulated as reason:
             self.report.not_emulated = str(reason)
 
-    def examine(self, batch: Batch, replay: Replay, views: Sequence[View]) -> None:
-        replayed, layer = replay.advance(views), self.emulated
-        before = dict(batch.isolated_states)
-        alone = layer.run(batch.integer, batch.isolated_states) if layer else None
-        drifted = layer.run(batch.drifted, batch.drifted_states) if layer else None
+    def emulate(self, batch: Batch) -> Emulated | None:
+        """TensorFlow's part, which needs nothing of `examine` and so can run ahead of it."""
+        indices, before = [tensor.index for tensor in self._record.outputs], dict(batch.isolated_states)
+        if self._float_layer is None:
+            batch.drifted.update({index: batch.integer[index] for index in indices})
+            return None
+        with tf.device("/CPU:0"):
+            alone = self._float_layer.run(batch.integer, batch.isolated_states)
+            drifted = self._float_layer.run(batch.drifted, batch.drifted_states)
+        batch.drifted.update(zip(indices, drifted, strict=True))
+        return Emulated(alone, drifted, before)
+
+    def examine(self, batch: Batch, floats: Emulated | None, replay: Replay, views: Sequence[View]) -> None:
+        replayed, layer = replay.advance(views), self._float_layer
         for number, tensor in enumerate(self._record.outputs):
             integer = batch.integer[tensor.index]
-            batch.drifted[tensor.index] = drifted[number] if drifted else integer
             # A kernel can be wrong where it agrees with TensorFlow, so the replay checks every value.
             wrong = differ(integer, replayed[number])
             if tensor.index in batch.plain:
                 wrong |= differ(batch.plain[tensor.index], replayed[number])
-            emulated = np.broadcast_to(alone[number], integer.shape) if alone else integer
+            emulated = np.broadcast_to(floats.alone[number], integer.shape) if floats else integer
             places = np.flatnonzero(differ(integer, emulated) | wrong)
             output = _Output(number, tensor, integer, emulated, replayed[number], views[number], places)
-            if layer and drifted:
+            if layer and floats:
                 signal, size = _power(integer, layer.outputs[number]), integer.size
                 self.report.isolated.add(size, signal, output.of(integer), output.of(emulated))
                 self.report.end_to_end.add(
-                    size, signal, integer, np.broadcast_to(drifted[number], integer.shape)
+                    size, signal, integer, np.broadcast_to(floats.drifted[number], integer.shape)
                 )
             if places.size:
-                self._explain(batch, output, output.of(wrong), before, replay)
+                self._explain(batch, output, output.of(wrong), floats.states if floats else {}, replay)
             if output.of(wrong).any():
                 replay.adopt(output.view, integer)
 
     def _explain(self, batch: Batch, output: "_Output", wrong: Array, states: States, replay: Replay) -> None:
         found, evidence = np.full(wrong.shape, CAUSES.index(Cause.UNEXPLAINED)), None
-        if layer := self.emulated:
+        if layer := self._float_layer:
             evidence = _evidence(Call(layer, batch.integer, dict(states), "float64"), output)
             found = np.where(wrong, found, self._causes(layer, evidence, output, replay))
         if output.number == 0:
@@ -178,14 +196,14 @@ def _example(batch: Batch, output: _Output, evidence: Evidence | None, at: int) 
 def _power(codes: Array, tensor: Tensor) -> float:
     if tensor.dtype.kind == "f":
         return float(np.square(codes[np.isfinite(codes)], dtype=np.float64).sum())
-    zero_points = coding(tensor, "int64")[1]
+    zero_points = coding(tensor, "float64")[1]
     if codes.itemsize > 1 or zero_points.ndim:
-        return float(np.square(codes - zero_points.astype(np.float64)).sum())
-    sizes = np.maximum(codes, int(zero_points)) - np.minimum(codes, int(zero_points))
-    flat, total = sizes.view(np.uint8).ravel(), 0.0
+        return float(np.square(codes - zero_points).sum())
+    flat, total = codes.ravel(), 0.0
     for first in range(0, flat.size, SQUARES_AT_A_TIME):
-        part = flat[first : first + SQUARES_AT_A_TIME].astype(np.uint16)
-        total += float(np.multiply(part, part, out=part).sum(dtype=np.uint32))
+        part = flat[first : first + SQUARES_AT_A_TIME].astype(np.int32)
+        part -= int(zero_points)
+        total += int(np.einsum("i,i", part, part))
     return total
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -44,7 +45,7 @@ class Session:
         tensors = dict(enumerate(graph.tensors)) | tensors
         tensors |= {tensor.index: tensor for layer in lowered.layers for tensor in layer.outputs}
         tensors |= {index: replace(tensors[index], data=None) for index in graph.inputs}
-        self.examiners = {
+        self._examiners = {
             layer.index: Examiner(
                 graph.operators[layer.index], layer, tensors, target, model.format == "onnx"
             )
@@ -67,9 +68,9 @@ class Session:
 
     def run(self, stimuli: Stimuli, progress: Callable[[int], object]) -> Emulation:
         first = 0
-        with tf.device("/CPU:0"), np.errstate(all="ignore"):
+        with ThreadPoolExecutor(1) as worker, tf.device("/CPU:0"), np.errstate(all="ignore"):
             for inputs in stimuli.batches(self.batch_size):
-                self._step(first, inputs)
+                self._step(first, inputs, worker)
                 first += len(inputs[0])
                 progress(len(inputs[0]))
         return Emulation(
@@ -79,25 +80,29 @@ class Session:
             tf.__version__,
             first,
             stimuli.origin,
-            [examiner.report for examiner in self.examiners.values()],
+            [examiner.report for examiner in self._examiners.values()],
             list(self._top_1.values()),
         )
 
-    def _step(self, first: int, inputs: Sequence[Array]) -> None:
-        plain, made = (
-            {tensor.index: values for tensor, values in zip(sim.outputs, sim.run_many(*inputs), strict=True)}
-            for sim in (self._plain, self._opened)
-        )
+    def _step(self, first: int, inputs: Sequence[Array], worker: Executor) -> None:
         fed = {
             tensor.index: np.asarray(values, tensor.dtype)
             for tensor, values in zip(self._model.inputs, inputs, strict=True)
         }
-        batch = Batch(first, fed | made, plain, dict(fed), *self._states)
+        plain: dict[int, Array] = {}
+        batch = Batch(first, fed | _outputs(self._opened, inputs), plain, dict(fed), *self._states)
+        emulated = worker.map(lambda examiner: examiner.emulate(batch), self._examiners.values())
+        plain.update(_outputs(self._plain, inputs))
         self._replay.start(inputs)
-        for index, examiner in self.examiners.items():
+        for (index, examiner), floats in zip(self._examiners.items(), emulated, strict=True):
             views = [self._lowered.tensors[tensor.index] for tensor in self._lowered.layers[index].outputs]
-            examiner.examine(batch, self._replay, views)
+            examiner.examine(batch, floats, self._replay, views)
         self._replay.finish()
         for index, top_1 in self._top_1.items():
             changed = plain[index].argmax(-1) != np.asarray(batch.drifted.get(index, plain[index])).argmax(-1)
             top_1.rows, top_1.changed = top_1.rows + changed.size, top_1.changed + int(changed.sum())
+
+
+def _outputs(simulator: Simulator, inputs: Sequence[Array]) -> dict[int, Array]:
+    indices = (tensor.index for tensor in simulator.outputs)
+    return dict(zip(indices, simulator.run_many(*inputs), strict=True))
