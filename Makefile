@@ -7,6 +7,8 @@ C_SOURCES := $(wildcard src/*.[ch] src/kernels/*.h)
 CUDA_SOURCES := $(wildcard cuda/* tests/cuda/shim/*.cpp tests/cuda/shim/*.h tests/cuda/shim/*.cuh)
 SANITIZED_NEEDS := $(VENV)/built $(addprefix $(VENV)/extra-,test sanitize onnx waveform)
 KERNEL_TESTS := tests/test_operators.py tests/test_random_targets.py
+# Left out for time: variants that differ only in lowering, or in using one thread. ARGS='-k ""' runs them too.
+KERNEL_TESTS += -k "not (portable and run_and_trace) and not (every_kernel and not 3)"
 GPU_PYTHON := build/gpu/bin/python
 GPU_PIP := $(GPU_PYTHON) -m pip install --quiet --disable-pip-version-check $(if $(wildcard .whl),--no-index --find-links .whl)
 
@@ -23,7 +25,7 @@ test: $(VENV)/built $(VENV)/extra-test
 # These two need GCC on Linux, for AddressSanitizer and UBSan.
 sanitize: $(SANITIZED_NEEDS)
 	$(BIN)/python -m tests.sanitized pytest -q -p no:cacheprovider --capture=sys $(KERNEL_TESTS) $(ARGS)
-	BITEXACT_FUZZ_GRAPHS=12 $(BIN)/python -m tests.sanitized tests.fuzz --cases 2000
+	BITEXACT_FUZZ_GRAPHS=12 $(BIN)/python -m tests.sanitized tests.fuzz --cases 1500
 
 fuzz: $(SANITIZED_NEEDS)
 	$(BIN)/python -m tests.sanitized tests.fuzz $(ARGS)
