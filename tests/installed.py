@@ -21,7 +21,7 @@ SOURCE = Path(__file__).parent.parent
 EXAMPLES = SOURCE / "examples"
 MODEL, STIMULI = EXAMPLES / "shapes.tflite", EXAMPLES / "shapes_stimuli.npy"
 PACKAGE = Path(bx.__file__).parent
-EXTRAS = {"tensorflow", "onnx", "cupy", "dask", "distributed", "matplotlib", "pywellen", "pytest", "torch"}
+EXTRAS = {"tensorflow", "onnx", "cupy", "dask", "distributed", "pywellen", "pytest", "torch"}
 
 
 def bitexact(*arguments, status=0):
@@ -66,8 +66,10 @@ def check_the_main_job():
     assert "CONV_2D" in bitexact("inspect", MODEL)
     bitexact("vectors", MODEL, "--layer=2", "--input", STIMULI, "--out=vectors")
     bitexact("check", "vectors", EXAMPLES / "recorded" / "right.hex")
-    report = json.loads(bitexact("check", "vectors", EXAMPLES / "recorded" / "bug.hex", "--json", status=1))
+    faulty = EXAMPLES / "recorded" / "bug.hex"
+    report = json.loads(bitexact("check", "vectors", faulty, "--json", "--html=report.html", status=1))
     assert not report["equal"]
+    assert "bug.hex" in Path("report.html").read_text(encoding="utf-8")
 
     bitexact("run", MODEL, "--input", STIMULI, "--threads=2", "--out=results.npz")
     with np.load("results.npz") as results:
@@ -87,6 +89,7 @@ def check_the_rest():
 
     Path("model.onnx").touch()
     assert "[onnx]" in bitexact("inspect", "model.onnx", status=2)
+    assert "tensorflow" in bitexact("emulate", MODEL, "--random=1", status=2).lower()
     assert "CuPy" in bitexact("run", MODEL, "--random=1", "--backend=cuda", "--out=gpu.npz", status=2)
 
 

@@ -6,12 +6,14 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 
 import bitexact as bx
 from bitexact.files import SCRATCH_PREFIX
+from bitexact.regress.golden import Golden
 from bitexact.rtl.vector_set import VectorSet
 from bitexact.rtl.writer import write_vector_set
 from tests.support import accidents
@@ -92,6 +94,28 @@ def test_a_write_that_the_system_refuses_names_the_output_and_leaves_the_old(job
         assert accidents.with_file_size_limit(size, refused) == 0
         assert seen() == job.old
         assert not list(Path().glob(f"{SCRATCH_PREFIX}*"))
+
+
+def test_a_golden_and_a_junit_report_outlast_kills_and_failed_writes(tmp_path):
+    def update(stimuli):
+        suite.write_text(f'[[case]]\nname = "c"\nmodel = "model.tflite"\nrandom = {stimuli}\n')
+        return lambda: (
+            bitexact("regress", suite, "--update", "--no-resume", "--jobs=1", "--junit", report).exit_code
+        )
+
+    def state():
+        counted = ElementTree.parse(report).find(".//property[@name='stimuli']").get("value")
+        return Golden.read(tmp_path / "suite.goldens" / "c.toml").provenance["stimuli"][0], counted[0]
+
+    suite, report = tmp_path / "suite.toml", tmp_path / "junit.xml"
+    shutil.copy(MODEL, tmp_path / "model.tflite")
+    assert update(1)() == 0
+    assert accidents.with_file_size_limit(200, update(2)) == 2
+    states = [state()]
+    while accidents.with_accident(accidents.kill, len(states) - 1, update(2)):
+        states.append(state())
+        assert update(1)() == 0
+    assert {*states, state()} == {("1", "1"), ("2", "1"), ("2", "2")}
 
 
 @pytest.mark.parametrize("exists", [False, True])
