@@ -51,6 +51,14 @@ def test_a_graph_past_the_limit_is_refused():
         compiled(model)
 
 
+def test_external_data_past_the_limit_is_refused_unread():
+    model = convolution().model()
+    weights = model.graph.initializer.add(name="huge", dims=[2**15, 2**14], data_type=onnx.TensorProto.FLOAT)
+    weights.data_location = onnx.TensorProto.EXTERNAL
+    with pytest.raises(bx.ModelError, match="limit of 2 GiB"):
+        compiled(model)
+
+
 def test_real_limits_do_not_clip_integers():
     b = OnnxBuilder(opset=10)
     b.node("Clip", b.input(np.int8([1, 2])), max=1e9)

@@ -1,5 +1,6 @@
 """From the protobuf to a checked Network. Only this module needs the onnx package."""
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,9 @@ from bitexact.importers.onnx.attributes import check_attributes
 from bitexact.importers.onnx.network import TYPES, VOID, Declared, Network, Node
 
 OLDEST_OPSET = 10  # the first with quantized operators
+MAX_BYTES = 2 << 30  # of a protobuf
 
+_TOO_LARGE = f"with its external data the model passes the limit of {MAX_BYTES >> 30} GiB"
 _STANDARD = ("", "ai.onnx")
 _TYPE_NAMES = {number: name.lower() for name, number in onnx.TensorProto.DataType.items()}
 _CONSTANT_FORMS = {"value_int": "int64", "value_ints": "int64", "value_float": "f4", "value_floats": "f4"}
@@ -38,7 +41,7 @@ def read_network(content: bytes, folder: Path | None) -> tuple[Network, bytes]:
         try:
             content = model.SerializeToString()
         except (ValueError, ProtobufError) as error:
-            raise ModelError("with its external data the model passes the limit of 2 GiB") from error
+            raise ModelError(_TOO_LARGE) from error
 
     declared = {_text(tensor.name): _read_constant(tensor) for tensor in graph.initializer}
     inputs = {_text(given.name): _read_input(given) for given in graph.input if given.name not in declared}
@@ -67,6 +70,8 @@ def _text(found: str | bytes) -> str:
 def _take_in_external_data(graph: Any, folder: Path | None) -> bool:
     tensors = [*graph.initializer, *(attribute.t for node in graph.node for attribute in node.attribute)]
     external = [tensor for tensor in tensors if external_data_helper.uses_external_data(tensor)]
+    if sum(map(_stored_bytes, external)) >= MAX_BYTES:
+        raise ModelError(_TOO_LARGE)
     for tensor in external:
         location = _text({entry.key: entry.value for entry in tensor.external_data}.get("location", ""))
         subject = f"tensor {tensor.name!r} keeps its data in {location!r}"
@@ -81,6 +86,12 @@ def _take_in_external_data(graph: Any, folder: Path | None) -> bool:
         tensor.data_location = onnx.TensorProto.DEFAULT
         del tensor.external_data[:]
     return bool(external)
+
+
+def _stored_bytes(tensor: Any) -> int:
+    """By its shape. A type that cannot be simulated counts as one byte."""
+    declared = _typed(tensor.data_type, tuple(tensor.dims))
+    return max(math.prod(declared.shape), 0) * max(declared.dtype.itemsize, 1)
 
 
 def _typed(number: int, shape: Shape) -> Declared:
