@@ -55,7 +55,8 @@ def lower(graph: Graph, target: Target, until: int, *, partial: bool = False) ->
             layer, first = AdaptedLayer(builder, operator), len(builder.primitives)
             layers.append(_lower_layer(layer))
             makers |= {buffer: operator.index for own in builder.primitives[first:] for buffer in own.writes}
-            multiplies[operator.index] = layer.weight_scales is not None
+            if operator.kind != LEFT_OUT:  # what such a layer was is not known
+                multiplies[operator.index] = layer.weight_scales is not None
         except Error as error:
             place = f"layer {operator.index} ({operator.kind})"
             if isinstance(error, TargetError):
