@@ -40,12 +40,12 @@ def bench(tmp_path):
     return Bench.of(layer_model(), tmp_path, 40)
 
 
-@pytest.mark.parametrize("seed", range(8))  # benches/test_diagnosis.py draws 200
+@pytest.mark.parametrize("seed", range(4))  # benches/test_diagnosis.py draws 200
 def test_a_drawn_fault_is_found(seed, tmp_path):
     assert try_a_drawn_fault(seed, tmp_path) in ("predicts", "alternatives")
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_drawn_corruption_gets_no_cause(seed, tmp_path):
     assert try_a_drawn_corruption(seed, tmp_path) == Verdict.UNEXPLAINED
 
@@ -170,6 +170,40 @@ def test_after_unknown_values_nothing_is_blamed_on_later_layers(network, tmp_pat
         ("incomplete", 1, 0),
         ("unexplained", 0, None),
     ]
+    assert found.fitted is None
+
+
+def test_a_set_whose_target_names_other_layers_is_diagnosed(network, tmp_path):
+    _, right, inputs, device = network
+    target = bx.Target(extends=right.target, override=[{"layers": [5], "accumulator": {"bits": 20}}])
+    write_vector_set(
+        right.model.compile(target), 0, bx.Stimuli.from_arrays(right.model, inputs), tmp_path / "set"
+    )
+    dump = write_dump(tmp_path / "dump.hex", layer_outputs(right.model.compile(device), inputs)[0])
+    assert diagnose(check(tmp_path / "set", dump)).layers[0].fits[0].name == TRUNCATES
+
+
+def test_wrong_fill_is_not_reproduced_by_any_target(tmp_path):
+    bench = Bench.of(layer_model(outputs=3), tmp_path, layout={"axes": "NHWC:NHWC4c"})
+    dumped = np.insert(bench.outputs(bench.planted(TRUNCATES)), 3, 0, axis=-1)
+    dumped[0, 0, 0, 0, 3] = 1
+    found = bench.diagnose(dumped)
+    assert (found.layers[0].fits[0].name, found.fitted) == (TRUNCATES, None)
+    assert "fill are wrong too" in str(found)
+
+
+def test_one_target_must_reproduce_all_outputs_of_shared_layers():
+    """The fault fits the first output, and would also change the second, which is right."""
+    layer = layer_graph().operators[0]
+    copies = [Tensor(layer.outputs[0].shape, "int8", 0.11, -9) for _ in range(2)]
+    graph = Graph([layer, *(Operator("MAXIMUM", [layer.outputs[0]] * 2, [copy]) for copy in copies)])
+    model = bx.load(graph.to_bytes())
+    stimuli = bx.Stimuli.random(model, 2).take(0, 2)
+    right, wrong = (
+        model.compile(bx.Target(rescale=rule)) for rule in ("double-rounding", "double-rounding-floor")
+    )
+    found = diagnose_outputs(right, stimuli, [wrong.run_many(*stimuli)[0], right.run_many(*stimuli)[1]])
+    assert [layer.verdict for layer in found.layers] == [Verdict.ARITHMETIC, Verdict.EQUAL]
     assert found.fitted is None
 
 

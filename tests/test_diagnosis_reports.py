@@ -2,6 +2,8 @@
 
 import json
 import re
+import subprocess
+import sys
 import tracemalloc
 from itertools import product
 from pathlib import Path
@@ -15,6 +17,7 @@ from bitexact.compare.diagnosis import diagnose, observation, sets, storage, wri
 from bitexact.compare.diagnosis.derivation import derive
 from bitexact.compare.diagnosis.observation import Observation
 from bitexact.compare.diagnosis.unit import Unit
+from bitexact.compare.scoreboard import Scoreboard
 from bitexact.rtl.vector_set import VectorSet
 from tests.oracle.accumulator import accumulate_under
 from tests.support.commands import EXAMPLES, MODEL, STIMULI, assert_refused, bitexact
@@ -116,6 +119,18 @@ def test_a_diagnosis_that_cannot_run_leaves_the_failure_as_it_is(error, tmp_path
     result = bitexact("check", bench.vectors, bench.dump(~bench.outputs()))
     assert result.exit_code == 1
     assert re.search(r"(?s)288 of 288 values differ.*there is no diagnosis.*FAIL", result.stdout)
+
+
+def test_a_scoreboard_is_diagnosed_and_a_pipe_is_not_read_twice(tmp_path):
+    bench = Bench.of(layer_model(), tmp_path, 1)
+    late, board = np.roll(bench.outputs(), 1), Scoreboard(bench.vectors)
+    for value in late.ravel().tolist():
+        board.add(value)
+    assert diagnose(board.report()).layers[0].explanation == "the stream is 1 word late"
+    command = [sys.executable, "-m", "bitexact", "check", bench.vectors, "/dev/stdin"]
+    result = subprocess.run(command, input=bench.dump(late).read_text(), capture_output=True, text=True)
+    assert result.returncode == 1
+    assert "cannot be read a second time" in result.stdout
 
 
 def test_memory_does_not_grow_with_the_dump(tmp_path, monkeypatch):

@@ -11,7 +11,7 @@ from bitexact.compare.arrays import differences
 from bitexact.compare.diagnosis.storage import BATCH_VALUES, Rows, Store, parts
 from bitexact.graph import Array
 from bitexact.rtl.elements import ElementType
-from bitexact.rtl.layout import Arrangement, Layout
+from bitexact.rtl.layout import ANY_FILL, Arrangement, Layout
 from bitexact.rtl.words import ElementQueue, Elements
 
 ACCUMULATOR = -1  # in place of the position of an output
@@ -90,7 +90,12 @@ class Observation:
         step = max(BATCH_VALUES // slots, 1)
         for first in range(0, count, step):
             due, start = self.arrangement.arrange(self.expected[first : first + step]), first * slots
-            yield start, due, self.slots(start + shift, start + shift + len(due))
+            found = self.slots(start + shift, start + shift + len(due))
+            if self.arrangement.layout.fill == ANY_FILL:
+                found = replace(
+                    found, unknown=found.unknown | np.resize(self.arrangement.sources < 0, len(due))
+                )
+            yield start, due, found
 
     def values(self, part: slice) -> tuple[Array, Array]:
         """Some stimuli's values in the expected shape, and which of them are known."""

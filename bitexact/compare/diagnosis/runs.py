@@ -1,6 +1,6 @@
 """The diagnosis of results that come as arrays: another runtime's, or another target's."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -175,32 +175,27 @@ def _diagnose(
             except Error:
                 return None  # it needs a state that other layers keep
 
-        sizes[operator.index] = sum(each.size for each in seen)
         return Site(
             operator.index,
             operator.kind,
             sources=part.graph.inputs,
             results=operator.outputs,
+            size=sum(each.size for each in seen),
             channels_first=bool(sim.layers[operator.index].options.get("channels_first")),
             read_inputs=lambda: [expected[index] for index in part.graph.inputs],
             rebuild=rebuild,
             observe=lambda: seen,
             is_equal=not any(each.wrong_count for each in seen),
+            spans_layers=sum(each.kind != LEFT_OUT for each in part.operators) > 1,
         )
 
-    sizes: dict[int, int] = {}
     sites = [site(operator) for operator in model.operators if not actual.keys().isdisjoint(operator.outputs)]
-    found = Walk(sim.target, store, all_pairs=all_pairs).diagnose(sites, sizes)
-    return replace(found, notes=(*found.notes, *_spans(found, sites)))
-
-
-def _spans(found: Diagnosis, sites: list[Site]) -> Iterator[str]:
+    found = Walk(sim.target, store, all_pairs=all_pairs).diagnose(sites)
     first = found.first_wrong
-    for site in sites:
-        if first and site.layer == first.layer and (unit := site.case.unit):
-            earliest = next(operator.index for operator in unit.model.operators if operator.kind != LEFT_OUT)
-            if earliest < site.layer:
-                yield f"layers {earliest} to {site.layer} count as one: no tensor between them was given"
+    if first and any(each.spans_layers and each.layer == first.layer for each in sites):
+        note = f"layer {first.layer} counts as one with the layers before it whose results were not given"
+        return replace(found, notes=(*found.notes, note))
+    return found
 
 
 def _part(model: Model, tensors: list[Tensor], last: Operator, known: set[int]) -> Model:

@@ -1,5 +1,6 @@
 """The diagnosis of a failed check, from the vector set and the dumps alone."""
 
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
 from functools import cache
@@ -8,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from bitexact.compare.diagnosis.findings import Diagnosis
+from bitexact.compare.diagnosis.findings import Diagnosis, Verdict
 from bitexact.compare.diagnosis.observation import ACCUMULATOR, Observation
 from bitexact.compare.diagnosis.storage import Rows, Store
 from bitexact.compare.diagnosis.unit import Unit
@@ -26,24 +27,27 @@ def diagnose(report: CheckReport, *, all_pairs: bool = False) -> Diagnosis:
     """Why the dumps of a check differ. They are read again. `all_pairs` tries every pair of faults."""
     vectors, target = report.vector_set, target_of(report.vector_set)
     dumps = [result for result in report.results if not result.is_missing]
-    sizes = {
-        layer: sum(one.output.size for one in own if one.output.role == own[-1].output.role)
-        for layer in vectors.manifest.layers
-        if (own := [result for result in dumps if result.output.layer == layer])
-    }
     with closing(Store()) as store:
         sites = [_site(vectors, layer, target, dumps, store) for layer in vectors.manifest.layers]
-        found = Walk(target, store, all_pairs=all_pairs).diagnose(sites, sizes)
-    notes = list(found.notes)
-    if (first := found.first_wrong) and not first.fits:
-        source = next(site for site in sites if site.layer == first.layer).sources
+        found = Walk(target, store, all_pairs=all_pairs).diagnose(sites)
+        notes = [*found.notes, *_wrong_fill(sites, dumps)] if found.fitted else list(found.notes)
+    if len(dumps) < len(report.results) or len(notes) > len(found.notes):
+        found = replace(found, fitted=None, presets=())
+    if (first := found.first_wrong) and first.verdict == Verdict.UNEXPLAINED:
+        sources = next(site for site in sites if site.layer == first.layer).sources
         notes += [
-            f"layer {site.layer} feeds layer {first.layer} and has no dump, so the fault may be there"
+            f"layer {site.layer} feeds layer {first.layer} and was not checked, so the fault may be there"
             for site in sites
-            if not site.observe and set(site.results) & set(source)
+            if not site.observe and set(site.results) & set(sources)
         ]
-    is_whole = len(dumps) == len(report.results)
-    return replace(found, notes=tuple(notes), fitted=found.fitted if is_whole else None)
+    return replace(found, notes=tuple(notes))
+
+
+def _wrong_fill(sites: list[Site], dumps: list[DumpResult]) -> Iterator[str]:
+    for site in sites:
+        differing = sum(result.differing for result in dumps if result.output.layer == site.layer)
+        if differing and (excess := differing - site.case.wrong_count):
+            yield f"{excess:,} slots of layer {site.layer}'s fill are wrong too, which no arithmetic explains"
 
 
 def _site(vectors: VectorSet, layer: int, target: Target, dumps: list[DumpResult], store: Store) -> Site:
@@ -76,6 +80,7 @@ def _site(vectors: VectorSet, layer: int, target: Target, dumps: list[DumpResult
         described["operator"],
         sources=tuple(tensor for tensor in fed if tensor is not None),
         results=tuple(each["index"] for each in described["outputs"]),
+        size=sum(result.output.size for result in dumps if result.output.role == dumps[-1].output.role),
         channels_first=bool(described.get("options", {}).get("channels_first")),
         read_inputs=lambda: [stored(entry) for entry in fed.values()],
         rebuild=rebuild,

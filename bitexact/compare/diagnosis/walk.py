@@ -1,7 +1,7 @@
 """Goes through the layers in order, and judges each by the inputs that the device really had."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -31,12 +31,14 @@ class Site:
     operator: str
     sources: tuple[int, ...]  # the tensors that feed its unit
     results: tuple[int, ...]
+    size: int  # of the observed results
     channels_first: bool
     read_inputs: Callable[[], list[Rows]]
     rebuild: Callable[[list[Rows]], Unit | None]  # given the inputs
     observe: Callable[[], list[Observation]] | None = None  # None without a dump
     is_equal: bool = False  # where that is known without reading
     defect: str | None = None  # of a dump, apart from its values
+    spans_layers: bool = False  # whether its unit has earlier layers too
 
     @cached_property
     def case(self) -> Case:
@@ -52,16 +54,13 @@ class Walk:
         self._cases: dict[int, Case] = {}  # of the layers that differ
         self._notes: list[str] = []
 
-    def diagnose(self, sites: Sequence[Site], sizes: dict[int, int]) -> Diagnosis:
-        """`sizes` counts the values of the sites that are equal."""
+    def diagnose(self, sites: Sequence[Site]) -> Diagnosis:
         layers = []
         last = max((site.layer for site in sites if site.observe and not site.is_equal), default=-1)
         for site in sites:
             if site.is_equal:
                 layers.append(
-                    LayerDiagnosis(
-                        site.layer, site.operator, Verdict.EQUAL, "equal", values=sizes[site.layer]
-                    )
+                    LayerDiagnosis(site.layer, site.operator, Verdict.EQUAL, "equal", values=site.size)
                 )
             elif site.observe:
                 layers.append(self._judge(site, is_last=site.layer == last))
@@ -75,8 +74,10 @@ class Walk:
                 layers[at] = replace(layer, fits=fits, separation=separation)
                 derivation = self._derive(case, layers[at])
                 break
-        presets = self._presets(sites, layers)
-        fitted = self._fitted(layers, presets) if not any(site.defect for site in sites) else None
+        is_whole = not any(site.defect for site in sites)
+        by_layer = {site.layer: site for site in sites}
+        presets = self._presets(by_layer, layers) if is_whole else ()
+        fitted = self._fitted(by_layer, layers, presets) if is_whole else None
         return Diagnosis(self._target.name, tuple(layers), presets, derivation, tuple(self._notes), fitted)
 
     def _judge(self, site: Site, *, is_last: bool) -> LayerDiagnosis:
@@ -172,46 +173,46 @@ class Walk:
             self._notes.append(f"no value of layer {layer.layer} could be derived: {error}")
             return None
 
-    def _presets(self, sites: Sequence[Site], layers: Sequence[LayerDiagnosis]) -> tuple[str, ...]:
+    def _case(self, site: Site) -> Case:
+        return self._cases.get(site.layer) or site.case
+
+    def _presets(self, sites: Mapping[int, Site], layers: Sequence[LayerDiagnosis]) -> tuple[str, ...]:
         """Those that reproduce the right layers as well as the wrong ones."""
-        names, by_layer = list(preset_names()), {site.layer: site for site in sites}
+        names = list(preset_names())
         for layer in sorted(layers, key=lambda layer: layer.new == 0):
-            if layer.unknown:
-                return ()
             if layer.new != 0:
-                names = [
-                    name
-                    for name in names
-                    if any(fit.kind == "preset" and fit.name == name for fit in layer.fits)
-                ]
+                fitting = {fit.name for fit in layer.fits if fit.kind == "preset"}
+                names = [name for name in names if name in fitting]
             elif names:
-                case = self._cases.get(layer.layer) or by_layer[layer.layer].case
+                case = self._case(sites[layer.layer])
                 names = [name for name in names if case.is_reproduced_by(Target.load(name))]
         return tuple(names)
 
-    def _fitted(self, layers: Sequence[LayerDiagnosis], presets: Sequence[str]) -> Target | None:
+    def _fitted(
+        self, sites: Mapping[int, Site], layers: Sequence[LayerDiagnosis], presets: Sequence[str]
+    ) -> Target | None:
         """One target for all layers, if each has a fit."""
         wrong = [layer for layer in layers if layer.verdict not in (Verdict.EQUAL, Verdict.INHERITED)]
-        if not all(layer.fits for layer in wrong) or any(layer.unknown for layer in layers):
+        if not all(layer.fits for layer in wrong):
             return None
         if not wrong:
             return self._target
         if wrong[0].fits[0].name in presets:
             return wrong[0].fits[0].target
+        overrides = [override for layer in wrong for override in layer.fits[0].overrides]
+        # A preset's settings were copied into overrides, and two results can have layers in common.
+        for layer in layers:
+            if sites[layer.layer].spans_layers or (layer.fits and layer.fits[0].kind == "preset"):
+                earlier = [override for override in overrides if override["layers"][0] <= layer.layer]
+                if not self._case(sites[layer.layer]).is_reproduced_by(
+                    Target(extends=self._target, override=earlier)
+                ):
+                    self._notes.append(f"the fits, put into one target, do not reproduce layer {layer.layer}")
+                    return None
         said = "; ".join(f"layer {layer.layer}: {layer.fits[0].name}" for layer in wrong)
         doubt = " (inconclusive)" * any(layer.verdict == Verdict.INCONCLUSIVE for layer in wrong)
-        overrides = [override for layer in wrong for override in layer.fits[0].overrides]
         name, description = f"{self._target.name}{FITTED}", f"{self._target.name}, but {said}{doubt}"
-        fitted = Target(extends=self._target, name=name, description=description, override=overrides)
-        # A preset's settings were copied into overrides, so each layer is confirmed again, under its own.
-        for layer in wrong:
-            own = Target(extends=self._target, override=list(layer.fits[0].overrides))
-            if layer.fits[0].kind == "preset" and not self._cases[layer.layer].is_reproduced_by(own):
-                self._notes.append(
-                    f"the arithmetic of {layer.fits[0].name} cannot be set for layer {layer.layer} alone"
-                )
-                return None
-        return fitted
+        return Target(extends=self._target, name=name, description=description, override=overrides)
 
 
 def _agreeing(layers: list[LayerDiagnosis]) -> list[LayerDiagnosis]:

@@ -54,7 +54,9 @@ def _shortest_toml(target: Target) -> str:
     if base in preset_names():
         added = whole.get("override", [])[len(Target.load(base).overrides) :]
         about = {key: whole[key] for key in ("name", "description", "evidence") if key in whole}
-        document: dict[str, Any] = {"extends": base, **about} | ({"override": added} if added else {})
+        document: dict[str, Any] = {"extends": base, **about}
+        if added:
+            document["override"] = added
         if Target(**document) == target:
             return tomli_w.dumps(document)
     return target.to_toml()
