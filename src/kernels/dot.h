@@ -66,8 +66,8 @@ BX_INLINE int64_t unit_pitch(dot_form form) {
     return form.widens_weights ? BX_STRIP / 2 : BX_STRIP;
 }
 
-BX_INLINE vec load_weights(const dot_operands *in, int64_t unit, int v, dot_form form) {
-    const int32_t *lanes = in->weights + v / STRIP_VECS * in->strip_pitch + unit * unit_pitch(form);
+BX_INLINE vec load_weights(const int32_t *unit, int64_t strip_pitch, int v, dot_form form) {
+    const int32_t *lanes = unit + v / STRIP_VECS * strip_pitch;
     const int lane = v % STRIP_VECS * BX_LANES;
     return form.widens_weights ? load_bytes_as_words(lanes + lane / 2) : load_vec(lanes + lane);
 }
@@ -80,6 +80,7 @@ BX_INLINE void dot_block(const dot_operands *in, int64_t first_row, int32_t *sum
     BX_UNROLL
     for (int row = 0; row < rows; row++) {
         corners[row] = in->staged + in->pixels[first_row + row];
+        __asm__("" : "+r"(corners[row])); /* or gcc adds its two parts again for each unit */
         BX_UNROLL
         for (int v = 0; v < form.vecs; v++) {
             changed[row][v] = splat(0);
@@ -88,13 +89,13 @@ BX_INLINE void dot_block(const dot_operands *in, int64_t first_row, int32_t *sum
                 sums[row][v] = saturate(sums[row][v], in, &changed[row][v]);
         }
     }
-    int64_t unit = 0;
+    const int32_t *unit = in->offsets, *unit_weights = in->weights;
     do {
         vec weights[BLOCK_VECS];
         BX_UNROLL
         for (int v = 0; v < form.vecs; v++)
-            weights[v] = load_weights(in, unit, v, form);
-        const int64_t offset = in->offsets[unit];
+            weights[v] = load_weights(unit_weights, in->strip_pitch, v, form);
+        const int64_t offset = *unit;
         BX_UNROLL
         for (int row = 0; row < rows; row++) {
             const char *input = corners[row] + offset;
@@ -105,7 +106,7 @@ BX_INLINE void dot_block(const dot_operands *in, int64_t first_row, int32_t *sum
                 sums[row][v] = dot_unit(sums[row][v], operands, weights[v], form.sum);
             }
         }
-        if (saturates && in->checks[unit]) {
+        if (saturates && in->checks[unit - in->offsets]) {
             BX_UNROLL
             for (int row = 0; row < rows; row++) {
                 BX_UNROLL
@@ -113,7 +114,8 @@ BX_INLINE void dot_block(const dot_operands *in, int64_t first_row, int32_t *sum
                     sums[row][v] = saturate(sums[row][v], in, &changed[row][v]);
             }
         }
-    } while (++unit < in->units);
+        unit_weights += unit_pitch(form);
+    } while (++unit != in->offsets + in->units);
     BX_UNROLL
     for (int row = 0; row < rows; row++) {
         BX_UNROLL

@@ -4,51 +4,70 @@ BX_INLINE vec vec_clamp(vec value, vec low, vec high) {
     return vec_minimum(vec_maximum(value, low), high);
 }
 
-BX_INLINE wide_vec load_parity(const int64_t *field, int v, int parity) {
-    return (wide_vec)load_vec(field + (parity * BX_STRIP + v * BX_LANES) / 2);
-}
+/* One vector's part of a bx_rescale, copied so that it stays in registers. Pairs are the even and odd lanes'.
+ */
+typedef struct {
+    vec left, multipliers[2], right, offset, low, high;
+    wide_vec addends[2], probes[2], masks[2], corrections[2], corrected_addends[2];
+    const int64_t *factors; /* of the float64 form */
+} rescale_lanes;
 
-BX_INLINE wide_vec multiply_add(vec value, vec multiplier, const bx_rescale *rescale, int v, int parity,
-                                bx_rescale_form form) {
-    const wide_vec product = multiply_even(value, multiplier);
-    const wide_vec addend = load_parity(rescale->addend, v, parity);
-    const wide_vec correction = load_parity(rescale->correction, v, parity);
-    if (form == BX_RESCALE_SIGNED)
-        return product + select_negative(product, addend + correction, addend);
-    if (form == BX_RESCALE_CORRECTED) {
-        wide_vec tested =
-            (product + load_parity(rescale->probe, v, parity)) & load_parity(rescale->mask, v, parity);
-        return product + addend + (~(tested == 0) & correction);
-    }
-    return product + addend;
-}
-
-BX_INLINE vec scale_by_integer(vec value, const bx_rescale *rescale, int v, bx_rescale_form form) {
+BX_INLINE rescale_lanes load_rescale(const bx_rescale *rescale, int v) {
     const int lane = v * BX_LANES;
-    vec multiplier = load_vec(rescale->multiplier + lane);
+    const vec multiplier = load_vec(rescale->multiplier + lane);
+    rescale_lanes lanes = {
+        .left = load_vec(rescale->left + lane),
+        .multipliers = {multiplier, odd_lanes(multiplier)},
+        .right = load_vec(rescale->right + lane),
+        .offset = load_vec(rescale->offset + lane),
+        .low = load_vec(rescale->low + lane),
+        .high = load_vec(rescale->high + lane),
+        .factors = rescale->addend + lane,
+    };
+    BX_UNROLL
+    for (int parity = 0; parity < 2; parity++) {
+        const int at = (parity * BX_STRIP + lane) / 2;
+        lanes.addends[parity] = (wide_vec)load_vec(rescale->addend + at);
+        lanes.probes[parity] = (wide_vec)load_vec(rescale->probe + at);
+        lanes.masks[parity] = (wide_vec)load_vec(rescale->mask + at);
+        lanes.corrections[parity] = (wide_vec)load_vec(rescale->correction + at);
+        lanes.corrected_addends[parity] = lanes.addends[parity] + lanes.corrections[parity];
+    }
+    return lanes;
+}
+
+BX_INLINE wide_vec multiply_add(vec value, const rescale_lanes *by, int parity, bx_rescale_form form) {
+    const wide_vec product = multiply_even(value, by->multipliers[parity]);
+    if (form == BX_RESCALE_SIGNED)
+        return product + select_negative(product, by->corrected_addends[parity], by->addends[parity]);
+    const wide_vec sum = product + by->addends[parity],
+                   tested = (product + by->probes[parity]) & by->masks[parity];
+    return form == BX_RESCALE_CORRECTED ? sum + (~(tested == 0) & by->corrections[parity]) : sum;
+}
+
+/* Loading again from one value on costs less than moving the odd lanes down. It reads one value too many. */
+BX_INLINE vec scale_by_integer(const int32_t *values, const rescale_lanes *by, bx_rescale_form form) {
+    vec even = load_vec(values), odd = load_vec(values + 1);
     if (form == BX_RESCALE_CORRECTED)
-        value <<= load_vec(rescale->left + lane);
-    vec high = high_halves(multiply_add(value, multiplier, rescale, v, 0, form),
-                           multiply_add(odd_lanes(value), odd_lanes(multiplier), rescale, v, 1, form));
-    return high >> load_vec(rescale->right + lane);
+        even <<= by->left, odd = odd_lanes(even);
+    return high_halves(multiply_add(even, by, 0, form), multiply_add(odd, by, 1, form)) >> by->right;
 }
 
 /* To nearest, ties to even, for products within +-2^22. Larger ones give values beyond that range. */
-BX_INLINE vec scale_by_float32(vec value, const bx_rescale *rescale, int v) {
+BX_INLINE vec scale_by_float32(vec value, vec factor) {
     typedef float float_vec __attribute__((vector_size(sizeof(vec))));
     const float_vec bias = (float_vec){0} + 12582912.0f; /* 1.5 * 2^23: the sum's last place is 1 */
-    float_vec factor = (float_vec)load_vec(rescale->multiplier + v * BX_LANES);
-    vec biased = (vec)(__builtin_convertvector(value, float_vec) * factor + bias);
+    vec biased = (vec)(__builtin_convertvector(value, float_vec) * (float_vec)factor + bias);
     return vec_maximum(biased, splat(0)) - (vec)bias;
 }
 
 /* To nearest, ties away from zero, saturating at +-2^30. */
-BX_INLINE vec scale_by_float64(vec value, const bx_rescale *rescale, int v) {
+BX_INLINE vec scale_by_float64(vec value, const int64_t *factors) {
     int32_t lanes[BX_LANES];
     memcpy(lanes, &value, sizeof lanes);
     BX_KEEP_LOOP
     for (int lane = 0; lane < BX_LANES; lane++) {
-        double product = lanes[lane] * bx_real(rescale->addend[v * BX_LANES + lane]);
+        double product = lanes[lane] * bx_real(factors[lane]);
         /* The largest double below a half: with it, no sum is rounded up across an integer by mistake. */
         double size = fabs(product) + 0.49999999999999994;
         lanes[lane] = (int32_t)copysign(size < 1073741824.0 ? size : 1073741824.0, product);
@@ -56,60 +75,56 @@ BX_INLINE vec scale_by_float64(vec value, const bx_rescale *rescale, int v) {
     return load_vec(lanes);
 }
 
-BX_INLINE vec scale_vec(vec value, const bx_rescale *rescale, int v, bx_rescale_form form) {
-    return form == BX_RESCALE_FLOAT32   ? scale_by_float32(value, rescale, v)
-           : form == BX_RESCALE_FLOAT64 ? scale_by_float64(value, rescale, v)
-                                        : scale_by_integer(value, rescale, v, form);
+BX_INLINE vec scale_with_offset(const int32_t *values, const rescale_lanes *by, bx_rescale_form form) {
+    return by->offset + (form == BX_RESCALE_FLOAT32   ? scale_by_float32(load_vec(values), by->multipliers[0])
+                         : form == BX_RESCALE_FLOAT64 ? scale_by_float64(load_vec(values), by->factors)
+                                                      : scale_by_integer(values, by, form));
 }
 
-BX_INLINE vec rescale_vec(vec value, const bx_rescale *rescale, int v, bx_rescale_form form) {
-    const int lane = v * BX_LANES;
-    return vec_clamp(scale_vec(value, rescale, v, form) + load_vec(rescale->offset + lane),
-                     load_vec(rescale->low + lane), load_vec(rescale->high + lane));
-}
-
-BX_INLINE void rescale_rows(int32_t *restrict to, const int32_t *restrict values, int64_t rows,
-                            const bx_rescale *restrict rescale, bx_rescale_form form) {
-    for (int64_t at = 0; at < rows * BX_STRIP; at += BX_STRIP) {
-        BX_UNROLL
-        for (int v = 0; v < STRIP_VECS; v++)
-            store_vec(to + at + v * BX_LANES,
-                      rescale_vec(load_vec(values + at + v * BX_LANES), rescale, v, form));
+BX_INLINE void rescale_rows(int32_t *to, const int32_t *values, int64_t rows, const bx_rescale *rescale,
+                            bx_rescale_form form) {
+    BX_KEEP_LOOP
+    for (int v = 0; v < STRIP_VECS; v++) {
+        const rescale_lanes by = load_rescale(rescale, v);
+        for (int64_t at = v * BX_LANES; at < rows * BX_STRIP; at += BX_STRIP)
+            store_vec(to + at, vec_clamp(scale_with_offset(values + at, &by, form), by.low, by.high));
     }
 }
 
 /* The first `vecs` vectors of each row become bytes, `pitch` apart. Four vectors are clamped as one of bytes,
  * so this reads on to the end of a group of at most four rows. */
-BX_INLINE void rescale_rows_to_bytes(char *restrict to, int64_t pitch, const int32_t *restrict values,
-                                     int64_t rows, const bx_rescale *restrict rescale, bx_rescale_form form,
-                                     bool is_unsigned, int vecs) {
+BX_INLINE void rescale_rows_to_bytes(char *to, int64_t pitch, const int32_t *values, int64_t rows,
+                                     const bx_rescale *rescale, bx_rescale_form form, bool is_unsigned,
+                                     int vecs) {
     /* Unsigned bytes are clamped as signed ones that are 128 less. */
     const vec least = splat(is_unsigned ? 0 : INT8_MIN), lowered = splat(is_unsigned ? INT8_MIN : 0);
-    vec offsets[4], lows[4], highs[4];
+    const vec flip = splat(is_unsigned ? (int32_t)0x80808080 : 0);
+    rescale_lanes by[4];
+    vec lows[4], highs[4];
     BX_UNROLL
     for (int part = 0; part < 4; part++) {
-        const int lane = part % vecs * BX_LANES;
-        offsets[part] = load_vec(rescale->offset + lane) + lowered;
-        lows[part] = vec_maximum(load_vec(rescale->low + lane), least) + lowered;
-        highs[part] = load_vec(rescale->high + lane) + lowered;
+        by[part] = load_rescale(rescale, part % vecs);
+        by[part].offset += lowered;
+        lows[part] = vec_maximum(by[part].low, least) + lowered, highs[part] = by[part].high + lowered;
     }
     const vec low = saturate_to_bytes(lows), high = saturate_to_bytes(highs);
-    const vec flip = splat(is_unsigned ? (int32_t)0x80808080 : 0);
     const int group = 4 / vecs, size = vecs * BX_LANES;
-    for (; rows > 0; rows -= group, values += group * BX_STRIP) {
+    for (int64_t first = 0; first < rows; first += group) {
         vec scaled[4];
         BX_UNROLL
         for (int part = 0; part < 4; part++) {
-            const int v = part % vecs;
-            scaled[part] = offsets[v] + scale_vec(load_vec(values + part / vecs * BX_STRIP + v * BX_LANES),
-                                                  rescale, v, form);
+            const int64_t row = first + part / vecs;
+            const bool spared =
+                form == BX_RESCALE_FLOAT64 && row >= rows; /* it is slow, and mostly has one row */
+            scaled[part] =
+                spared ? low
+                       : scale_with_offset(values + row * BX_STRIP + part % vecs * BX_LANES, &by[part], form);
         }
         const vec bytes = clamp_bytes(saturate_to_bytes(scaled), low, high) ^ flip;
         BX_UNROLL
         for (int row = 0; row < group; row++)
-            if (row < rows)
-                memcpy(to + row * pitch, (const char *)&bytes + row * size, (size_t)size);
-        to += bx_minimum(group, rows) * pitch;
+            if (first + row < rows)
+                memcpy(to + (first + row) * pitch, (const char *)&bytes + row * size, (size_t)size);
     }
 }
 

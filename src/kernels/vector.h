@@ -31,6 +31,12 @@
 /* gcc vectorises a short loop more surely if it does not unroll it first: over a vector, or a strip. */
 #define BX_KEEP_LOOP _Pragma("GCC unroll 1")
 #define BX_VECTOR_LOOP _Pragma("GCC unroll 4")
+/* `restrict` is lost on inlining, and a test for overlap would cost as much as a short loop. */
+#ifdef __clang__
+#define BX_INDEPENDENT_LOOP
+#else
+#define BX_INDEPENDENT_LOOP _Pragma("GCC ivdep")
+#endif
 
 typedef int32_t vec __attribute__((vector_size(4 * BX_LANES)));
 typedef int64_t wide_vec __attribute__((vector_size(4 * BX_LANES)));

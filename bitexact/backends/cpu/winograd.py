@@ -17,6 +17,7 @@ from bitexact.steps import integer_range
 
 FEWEST_PATCHES = 12  # the weights grow, so they must be used often enough
 MAX_ROW_BYTES = 32 << 20  # of one row of transformed patches
+SPARE_ROWS = 4  # that rescaling reads past the last sums
 # What the transforms of a patch cost, in products.
 INPUT_COST, OUTPUT_COST = 48, 96
 
@@ -102,7 +103,7 @@ def fields(layer: Convolution, memory: Memory, staged_width: int, rows: int, at:
             "sums_at": sums_at,
         },
     }
-    return found, sums_at + round_up(rows * layer.output.shape[2], c.BX_TILE_ROWS) * c.BX_STRIP * 4
+    return found, sums_at + (rows * layer.output.shape[2] + SPARE_ROWS) * c.BX_STRIP * 4
 
 
 def _cut(taps: int) -> list[slice]:
