@@ -249,6 +249,20 @@ class TestCoverage:
             assert report, f"{name}\n{report}"
             assert all(layer.isolated.largest <= 1 for layer in report.layers), f"{name}\n{report}"
 
+    @pytest.mark.parametrize(
+        ("coordinates", "rounding"), [("asymmetric", "floor"), ("half_pixel", "round_prefer_ceil")]
+    )
+    def test_an_onnx_resize_that_repeats(self, coordinates, rounding):
+        require(find_spec("onnx"), "onnx")
+        from tests.support.onnx_builder import OnnxBuilder
+
+        b = OnnxBuilder()
+        modes = {"coordinate_transformation_mode": coordinates, "nearest_mode": rounding}
+        b.node("Resize", b.input(b.integers((1, 2, 3, 4), "int8")), None, np.float32([1, 1, 2, 3]), **modes)
+        report = bx.emulate(bx.load(b.build(), format="onnx"), *(x[None] for x in b.feed.values()))
+        assert report
+        assert (report.layers[0].isolated.values, report.causes) == (144, {})
+
     def test_random_targets(self):
         """The oracle says that the kernels are right here, so the replay must agree with them."""
         for case in map(random_case, [*range(40), 141, 213]):
@@ -274,6 +288,12 @@ class TestCoverage:
         result = bitexact("emulate", tmp_path / "m.tflite", "--random=1")
         assert result.exit_code == 2
         assert "Not emulated, layer 0, RESIZE_NEAREST_NEIGHBOR: TensorFlow does not" in result.stdout
+
+    def test_what_tensorflow_refuses_is_named(self):
+        a, b = np.ones((2, 1, 2, 1, 2, 1, 2), np.int8), np.ones((2, 1, 2, 1, 2, 1), np.int8)
+        report = bx.emulate(bx.ops.model(lambda x: bx.ops.add(x, b, (1, 0), (1, 0), (1, 0)), a), a[None])
+        assert not report
+        assert report.layers[0].not_emulated.startswith("TensorFlow refuses it: Broadcast")
 
 
 class TestFigures:

@@ -1,5 +1,6 @@
 """Compares one layer's integer results with TensorFlow's and with the replay's, batch after batch."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -75,12 +76,19 @@ class Examiner:
     def emulate(self, batch: Batch) -> Emulated | None:
         """TensorFlow's part, which needs nothing of `examine` and so can run ahead of it."""
         indices, before = [tensor.index for tensor in self._record.outputs], dict(batch.isolated_states)
+        batch.drifted.update({index: batch.integer[index] for index in indices})  # unless it is emulated
         if self._float_layer is None:
-            batch.drifted.update({index: batch.integer[index] for index in indices})
             return None
-        with tf.device("/CPU:0"):
-            alone = self._float_layer.run(batch.integer, batch.isolated_states)
-            drifted = self._float_layer.run(batch.drifted, batch.drifted_states)
+        try:
+            with tf.device("/CPU:0"):
+                alone = self._float_layer.run(batch.integer, batch.isolated_states)
+                drifted = self._float_layer.run(batch.drifted, batch.drifted_states)
+        except tf.errors.ResourceExhaustedError as error:
+            raise MemoryError("TensorFlow has run out") from error
+        except tf.errors.OpError as error:
+            said = re.sub(r"\{\{.*?\}\}", "", error.message).strip().partition("\n")[0]
+            self._float_layer, self.report.not_emulated = None, f"TensorFlow refuses it: {said}"
+            return None
         batch.drifted.update(zip(indices, drifted, strict=True))
         return Emulated(alone, drifted, before)
 
