@@ -111,12 +111,20 @@ BX_FORMULA int64_t bx_bit_length(int64_t value) {
     return length + (value > 0);
 }
 
-/* The top `bits` (0 to 63) of output number counter + 1 of SplitMix64, seeded with `key`. */
-BX_FORMULA int64_t bx_random_bits(int64_t key, int64_t counter, int64_t bits) {
-    uint64_t state = (uint64_t)key + ((uint64_t)counter + 1) * 0x9e3779b97f4a7c15u;
+/* SplitMix64, seeded with `key`: the state that gives its output number counter + 1. */
+BX_FORMULA uint64_t bx_random_state(int64_t key, int64_t counter) {
+    return (uint64_t)key + ((uint64_t)counter + 1) * 0x9e3779b97f4a7c15u;
+}
+
+/* The top `bits` (0 to 63) of a state's output. */
+BX_FORMULA int64_t bx_random_output(uint64_t state, int64_t bits) {
     state = (state ^ state >> 30) * 0xbf58476d1ce4e5b9u;
     state = (state ^ state >> 27) * 0x94d049bb133111ebu;
     return (int64_t)((state ^ state >> 31) >> (~bits & 63) >> 1);
+}
+
+BX_FORMULA int64_t bx_random_bits(int64_t key, int64_t counter, int64_t bits) {
+    return bx_random_output(bx_random_state(key, counter), bits);
 }
 
 /* A place below 2^31 rides under a 32-bit value, so that one maximum finds the first largest value. */
@@ -192,6 +200,7 @@ typedef enum {
     BX_COUNT,
     BX_RESCALE,
     BX_CONVERT,
+    BX_DITHER,
 } bx_operation;
 
 /* One step. A float32 sum, product or quotient is the float64 one rounded again, which is exact. */
@@ -255,6 +264,7 @@ BX_FORMULA int64_t bx_step(bx_operation operation, int mode, int64_t a, int64_t 
     case BX_COUNT:
     case BX_RESCALE:
     case BX_CONVERT:
+    case BX_DITHER:
         break;
     }
     return a;

@@ -43,11 +43,19 @@ typedef struct {
     uintptr_t offset; /* in bytes; 0 in the constants' slot means absent */
 } bx_place;
 
-/* A register, or else constants: one strip for all channels, or one for each strip of channels. */
+/* Steps find their operands from a table of addresses: these two, then the inputs that are lent to them. */
+enum {
+    BX_BASE_CONSTANTS, /* which is 0, so offsets are addresses */
+    BX_BASE_REGISTERS,
+    BX_BASE_INPUTS,
+};
+
+/* Rows of values, or else constants: one strip for all channels, or one for each strip of channels. */
 typedef struct {
-    int64_t register_index;
-    bx_address constants;
-    int64_t strip_size; /* in bytes; 0 if all channels share them */
+    uintptr_t offset; /* in bytes */
+    int32_t base;
+    int16_t row_stride; /* in values; 0 for constants */
+    int16_t strip_size; /* in bytes; 0 unless each strip has its own */
 } bx_source;
 
 typedef struct {
@@ -59,12 +67,12 @@ typedef struct {
     int64_t table_length;
 } bx_instruction;
 
-/* Inputs arrive in the first registers. Results are registers too. */
+/* Inputs that are not lent arrive in the first registers. */
 typedef struct {
     bx_address instructions;
     int64_t length;
     int64_t position_register; /* receives each element's number; negative if no step needs it */
-    int64_t result_register;
+    bx_source result;
     int64_t narrow_inputs, narrow_result; /* 32 bits, not 64; a bit for each of the first 63 inputs */
 } bx_steps;
 

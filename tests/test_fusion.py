@@ -10,7 +10,7 @@ from bitexact import steps
 from bitexact.backends.cpu import evaluate
 from bitexact.backends.rewrites import prepared_primitives
 from bitexact.lowering import lower
-from bitexact.program import Map, Program
+from bitexact.program import Counter, Map, Program
 from bitexact.views import View
 from tests.support.comparison import assert_same_array
 from tests.support.model_builder import Graph, Operator, Tensor, constant, int32_constant
@@ -84,3 +84,26 @@ def test_a_chain_of_tables_is_one_table():
         view, expected = maps[-1].output, table[expected]
     assert_program_gives(expected, maps, {first: x})
     assert len(list(prepared_primitives(Program((first,), (view,), tuple(maps)), evaluate))) == 1
+
+
+@pytest.mark.parametrize(("divisor", "folds"), [(4, True), (0, False)])
+def test_a_check_folds_into_a_table_only_if_no_byte_fails_it(divisor, folds):
+    x = np.arange(1, 256, dtype=np.uint8)
+    view = view_for(x)
+    quotient = steps.float_step("divide", steps.load(view), steps.constant(np.float32(divisor)), "float32")
+    reals = Map(View.new(x.shape, np.float32), quotient)
+    real, check = steps.load(reals.output), Counter("NaN")
+    code = steps.clamp(steps.to_integer(real, "ties-up"), 0, 255)
+    maps = reals, Map(View.new(x.shape, np.uint8), code, ((check, steps.is_nan(real)),))
+    assert_program_gives((x.astype(int) + 2) // 4 if divisor else np.full(255, 255), maps, {view: x})
+    program = Program((view,), (maps[1].output,), maps, (check,))
+    assert len(list(prepared_primitives(program, evaluate))) == 2 - folds
+
+
+def test_a_square_is_a_function_of_one_byte():
+    x = np.arange(-128, 128, dtype=np.int8)
+    view = view_for(x)
+    square = Map(View.new(x.shape, np.int16), steps.load(view) * steps.load(view))
+    assert_program_gives(x.astype(int) ** 2, [square], {view: x})
+    (planned,) = prepared_primitives(Program((view,), (square.output,), (square,)), evaluate)
+    assert len(planned.reads) == 1

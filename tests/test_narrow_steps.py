@@ -10,7 +10,7 @@ from bitexact.backends.cpu.estimates import estimate_of
 from bitexact.backends.cpu.narrowing import is_int32, narrowed
 from bitexact.program import Map
 from bitexact.views import View
-from tests.oracle.rounding import clamp, divide, fit, wrap
+from tests.oracle.rounding import clamp, divide, fit, splitmix64, wrap
 from tests.support.programs import assert_program_gives, random_codes, view_for
 from tests.support.random_settings import ROUNDINGS
 
@@ -117,6 +117,24 @@ def test_a_shift_moves_before_a_wrap(rng, rounding):
         )
         wraps = [value for value in steps.in_order(narrowed([result], [])) if value.mode == "wrap"]
         assert [is_int32(value.operands[0]) for value in wraps] == [True]
+
+
+@pytest.mark.parametrize(
+    ("factor", "amount"), [(1, 1), (1, 9), (-77, 8), (2**31 - 1, 31), (2**30 + 5, 40), (3, 62)]
+)
+def test_stochastic_rounding(rng, factor, amount):
+    x, key = random_codes(rng, (1000,), np.int32) >> 1, 5 << 32 | 7
+    expected = [
+        a * factor + (splitmix64(key, place + 1) >> 64 - amount) >> amount
+        for place, a in enumerate(x.tolist())
+    ]
+
+    def build(a):
+        return steps.shift_right(
+            a * factor + steps.random_bits(key, steps.position(x.size), amount), amount, "floor"
+        )
+
+    assert narrowed([assert_steps_give(expected, build, x)], [])[0].operation == "dither"
 
 
 def every_pair(types):

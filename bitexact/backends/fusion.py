@@ -3,7 +3,9 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
-from bitexact.backends.maps import with_loads
+import numpy as np
+
+from bitexact.backends.maps import table_of, with_loads
 from bitexact.graph import Array
 from bitexact.program import Convolution, Map, Primitive, Program, Reduction, Window
 from bitexact.steps import Value, type_range
@@ -22,7 +24,7 @@ def fused(program: Program, evaluate: Evaluate) -> Program:
     primitives = []
     for primitive in program.needed_primitives():
         if isinstance(primitive, Map):
-            primitive = _composed(_with_constants(primitive, writers, folded, evaluate), writers)
+            primitive = _composed(_with_better_loads(primitive, writers, folded, evaluate), writers, evaluate)
         elif isinstance(primitive, Convolution | Reduction):
             primitive = _padding_itself(primitive, writers)
         writers.setdefault(primitive.output.buffer, []).append(primitive)
@@ -41,49 +43,58 @@ def _only_writer(buffer: Buffer, writers: Writers) -> Map | None:
     return None
 
 
-def _with_constants(
+def _with_better_loads(
     primitive: Map, writers: Writers, folded: dict[Buffer, Buffer], evaluate: Evaluate
 ) -> Map:
-    """A table that steps fill from constants is filled once, here."""
-    loads = {}
+    """Equal loads become one, and a table that steps fill from constants is filled once, here."""
+    loads, first = {}, dict[View, Value]()
     for value in primitive.values:
-        if value.view and value.view.indices and (writer := _only_writer(value.view.buffer, writers)):
-            buffer = value.view.buffer
+        if not value.view:
+            continue
+        buffer = value.view.buffer
+        if value.view.indices and (writer := _only_writer(buffer, writers)):
             is_constant = all(source.data is not None for source in writer.reads)
             if is_constant and buffer not in folded and buffer.size <= LARGEST_FOLDED_MAP:
                 folded[buffer] = View.of(evaluate(writer.output, Map(writer.output, writer.result))).buffer
-            if buffer in folded:
-                loads[value] = replace(value, view=replace(value.view, buffer=folded[buffer]))
+        if buffer in folded:
+            loads[value] = replace(value, view=replace(value.view, buffer=folded[buffer]))
+        elif (twin := first.setdefault(value.view, value)) is not value and twin.within(
+            value.least, value.most
+        ):
+            loads[value] = twin
     return with_loads(primitive, loads) if loads else primitive
 
 
-def _only_byte(primitive: Map) -> Value | None:
-    """The one dense load of bytes that a map is a function of, so that it will be a table."""
+def _only_load(primitive: Map) -> Value | None:
+    """The one dense load that a map is a function of."""
     leaves = [
         value for value in primitive.values if not value.operands and (value.data is None or value.data.ndim)
     ]
-    if len(leaves) != 1 or primitive.counts or (view := leaves[0].view) is None:
-        return None
-    return (
-        leaves[0]
-        if view.dtype.itemsize == 1 and view.is_dense and view.size == primitive.output.size
-        else None
-    )
+    view = leaves[0].view if len(leaves) == 1 else None
+    return leaves[0] if view and view.is_dense and view.size == primitive.output.size else None
 
 
-def _composed(primitive: Map, writers: Writers) -> Map:
-    """A table of a table is one table."""
-    load = _only_byte(primitive)
+def _composed(primitive: Map, writers: Writers, evaluate: Evaluate) -> Map:
+    """A function of a table of bytes is one table."""
+    load = _only_load(primitive)
     if not (load and load.view and _is_whole(load.view)) or load is primitive.result:
         return primitive
     writer = _only_writer(load.view.buffer, writers)
-    source = writer and _only_byte(writer)
-    if not (writer and source and source.view) or len(writer.values) > MOST_COMPOSED_STEPS:
+    source = writer and _only_load(writer)
+    if not (writer and source and source.view and source.view.dtype.itemsize == 1):
         return primitive
-    if writer.result.precision or not writer.result.within(load.least, load.most):
+    result = writer.result
+    is_stored_as_it_is = result.precision == load.precision and result.within(load.least, load.most)
+    only_checks = all(counter.refusal for counter, _ in primitive.counts)
+    if not (is_stored_as_it_is and only_checks) or len(writer.values) > MOST_COMPOSED_STEPS:
         return primitive
-    reshaped = replace(source, view=source.view.reshape(load.view.shape))
-    return with_loads(primitive, {load: with_loads(writer, {source: reshaped}).result})
+    byte = replace(source, view=source.view.reshape(load.view.shape))
+    both = with_loads(primitive, {load: with_loads(writer, {source: byte}).result})
+    for _, flag in both.counts:
+        flags = table_of(Map(View.new(both.output.shape, np.uint8), flag), [byte])
+        if evaluate(flags.output, flags).any():
+            return primitive
+    return Map(both.output, both.result)
 
 
 def _padding_itself(layer: Convolution | Reduction, writers: Writers) -> Convolution | Reduction:

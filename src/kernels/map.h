@@ -38,16 +38,16 @@ BX_INLINE const void *load_input(const bx_map *map, int64_t input, char *const *
 
 static void map_steps(const bx_map *map, char *const *slots, char *scratch, int64_t start, int64_t count,
                       char *to) {
-    const void *inputs[map->input_count + 1];
+    const void *bases[BX_BASE_INPUTS + map->input_count];
+    bases[BX_BASE_CONSTANTS] = NULL, bases[BX_BASE_REGISTERS] = scratch;
     for (int64_t input = 0; input < map->input_count; input++)
-        inputs[input] = load_input(map, input, slots, scratch, start, count);
+        bases[BX_BASE_INPUTS + input] = load_input(map, input, slots, scratch, start, count);
     if (map->steps.position_register >= 0) {
         int64_t *positions = step_register(scratch, map->steps.position_register);
         for (int64_t i = 0; i < count; i++)
             positions[i] = start + i;
     }
-    const step_registers registers = {scratch, inputs, map->input_count};
-    store_register(to, map->output.type, run_steps_on(&map->steps, slots, registers, 0, count),
+    store_register(to, map->output.type, run_steps_on(&map->steps, slots, bases, 0, count),
                    map->steps.narrow_result, count);
 }
 

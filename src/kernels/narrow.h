@@ -27,6 +27,9 @@ BX_INLINE int32_t single_to_integer(float value, bx_rounding mode) {
         return single_bits(value + bias) - single_bits(bias);
     if (mode == BX_TOWARD_ZERO)
         return (int32_t)value;
+    /* With the largest float below a half, no sum is rounded up across an integer by mistake. */
+    if (mode == BX_TIES_AWAY)
+        return (int32_t)(value + copysignf(0.49999997f, value));
     const float floored = floorf(value), middle = floored + 0.5f;
     const int32_t half = value >= middle ? 1 : 0,
                   sticky = (value != floored ? 1 : 0) & (value != middle ? 1 : 0);

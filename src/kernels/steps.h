@@ -18,21 +18,9 @@ BX_INLINE void *step_register(char *scratch, int64_t index) {
     return (int64_t *)scratch + index * BX_TILE;
 }
 
-/* The first few registers may lie elsewhere, and are then only read. */
-typedef struct {
-    char *scratch;
-    const void *const *lent;
-    int64_t lent_count;
-} step_registers;
-
-BX_INLINE const void *read_register(step_registers registers, int64_t index) {
-    return index < registers.lent_count ? registers.lent[index] : step_register(registers.scratch, index);
-}
-
-BX_INLINE step_operand find_operand(bx_source source, step_registers registers, int64_t strip) {
-    if (!source.constants)
-        return (step_operand){read_register(registers, source.register_index), BX_STRIP};
-    return (step_operand){(const char *)source.constants + strip * source.strip_size, 0};
+BX_INLINE step_operand find_operand(bx_source source, const void *const *bases, int64_t strip) {
+    const uintptr_t first = (uintptr_t)bases[source.base] + source.offset;
+    return (step_operand){(const char *)first + strip * source.strip_size, source.row_stride};
 }
 
 #define DEFINE_APPLY(name, type, formula)                                                                    \
@@ -176,6 +164,43 @@ static void look_up_wide(int64_t *restrict result, const int64_t *restrict index
         result[i] = ((const int64_t *)step->table)[bx_clamp(index[i], 0, step->table_length - 1)];
 }
 
+/* Stochastic rounding: (a * b + random bits) >> c, from and to 32 bits, for constant b and c.
+ * Positions rise evenly from row to row, and so do the generator's states. */
+static void dither(step_call call, int64_t key, const int64_t *positions) {
+    const uint64_t advance =
+        call.rows > 1 ? bx_random_state(0, positions[BX_STRIP]) - bx_random_state(0, positions[0]) : 0;
+    uint64_t states[BX_STRIP];
+    int64_t amounts[BX_STRIP];
+    for (int lane = 0; lane < BX_STRIP; lane++) {
+        /* Even lanes, then odd ones, as their products come. */
+        const int place = (lane % 2 * BX_STRIP + lane) / 2;
+        states[place] = bx_random_state(key, positions[lane]);
+        amounts[place] = ((const int32_t *)call.c.values)[lane];
+    }
+    for (int64_t row = 0; row < call.rows; row++) {
+        int64_t noise[BX_STRIP];
+        BX_VECTOR_LOOP
+        for (int lane = 0; lane < BX_STRIP; lane++) {
+            noise[lane] = bx_random_output(states[lane], amounts[lane]);
+            states[lane] += advance;
+        }
+        BX_UNROLL
+        for (int v = 0; v < STRIP_VECS; v++) {
+            const int64_t at = row * BX_STRIP + v * BX_LANES;
+            const vec a = load_vec((const int32_t *)call.a.values + at);
+            const vec b = load_vec((const int32_t *)call.b.values + v * BX_LANES);
+            const wide_vec even = multiply_even(a, b) + load_parity(noise, v, 0);
+            const wide_vec odd = multiply_even(odd_lanes(a), odd_lanes(b)) + load_parity(noise, v, 1);
+            /* A left shift brings the result to the high half, or else a right one finishes it there. */
+            const vec amount = load_vec((const int32_t *)call.c.values + v * BX_LANES);
+            const vec left = vec_maximum(32 - amount, splat(0));
+            const vec high = high_halves(even << ((wide_vec)left & 63), odd << (wide_vec)odd_lanes(left));
+            const vec result = high >> (amount + left - 32);
+            memcpy((int32_t *)call.result + at, &result, sizeof result);
+        }
+    }
+}
+
 static int32_t count_flags(const int32_t *flags, int64_t count) {
     int32_t total = 0;
     for (int64_t i = 0; i < count; i++)
@@ -184,16 +209,17 @@ static int32_t count_flags(const int32_t *flags, int64_t count) {
 }
 
 /* Runs the steps on the first `count` values of the input registers, and returns the results. */
-static const void *run_steps_on(const bx_steps *steps, char *const *slots, step_registers registers,
+static const void *run_steps_on(const bx_steps *steps, char *const *slots, const void *const *bases,
                                 int64_t strip, int64_t count) {
     const bx_instruction *instructions = (const bx_instruction *)steps->instructions;
     const int64_t rows = (count + BX_STRIP - 1) / BX_STRIP;
+    char *scratch = (char *)bases[BX_BASE_REGISTERS];
     for (int64_t index = 0; index < steps->length; index++) {
         const bx_instruction *step = &instructions[index];
         const bx_operation operation = (bx_operation)step->operation;
-        step_call call = {step_register(registers.scratch, operation == BX_COUNT ? 0 : step->result),
-                          find_operand(step->a, registers, strip), find_operand(step->b, registers, strip),
-                          find_operand(step->c, registers, strip), rows};
+        step_call call = {step_register(scratch, operation == BX_COUNT ? 0 : step->result),
+                          find_operand(step->a, bases, strip), find_operand(step->b, bases, strip),
+                          find_operand(step->c, bases, strip), rows};
         if (operation < BX_LOOKUP && step->narrow)
             apply_narrow_formula(call, operation, (int)step->mode);
         else if (operation < BX_LOOKUP)
@@ -203,6 +229,8 @@ static const void *run_steps_on(const bx_steps *steps, char *const *slots, step_
         else if (operation == BX_RESCALE)
             rescale_tile(call.result, call.a.values, rows, (const bx_rescale *)step->table + strip,
                          step->mode);
+        else if (operation == BX_DITHER)
+            dither(call, *(const int64_t *)step->table, step_register(scratch, steps->position_register));
         else if (operation == BX_CONVERT && step->narrow)
             store_register(call.result, step->mode, call.a.values, false, rows * BX_STRIP);
         else if (operation == BX_CONVERT)
@@ -212,10 +240,10 @@ static const void *run_steps_on(const bx_steps *steps, char *const *slots, step_
         else
             look_up_wide(call.result, call.a.values, step, count);
     }
-    return read_register(registers, steps->result_register);
+    return find_operand(steps->result, bases, 0).values;
 }
 
 BX_INLINE const void *run_steps(const bx_steps *steps, char *const *slots, char *scratch, int64_t strip,
                                 int64_t count) {
-    return run_steps_on(steps, slots, (step_registers){scratch, NULL, 0}, strip, count);
+    return run_steps_on(steps, slots, (const void *[]){NULL, scratch}, strip, count);
 }

@@ -11,7 +11,7 @@ from bitexact.steps import Value
 from bitexact.views import View
 
 COUNT = 700
-NOT_FORMULAS = ("lookup", "count", "rescale", "convert")
+NOT_FORMULAS = ("lookup", "count", "rescale", "convert", "dither")
 MODES = {
     "divide": "bx_rounding",
     "shift_right": "bx_rounding",

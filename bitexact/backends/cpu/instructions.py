@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike
 from bitexact.backends.cpu import _kernels as c
 from bitexact.backends.cpu.memory import Fields, Memory, code_of
 from bitexact.backends.cpu.narrowing import is_float32, is_int32, narrowed, runs_narrow, worth_folding
+from bitexact.backends.cpu.plan import register_bytes
 from bitexact.backends.cpu.rescale import ByStrip, form_code, rescale_strips
 from bitexact.backends.selection import Instruction, constant_words, select
 from bitexact.steps import Value, constant, in_order
@@ -17,7 +18,7 @@ NO_STEPS: Fields = {
     "instructions": 0,
     "length": 0,
     "position_register": -1,
-    "result_register": 0,
+    "result": {"base": c.BX_BASE_REGISTERS, "offset": 0, "row_stride": 0, "strip_size": 0},
     "narrow_inputs": False,
     "narrow_result": False,
 }
@@ -56,6 +57,7 @@ def assemble(
         else value
         for value in (result, *(flag for _, flag in counts))
     )
+    positions = [(value, False) for value in in_order([*flags, result]) if value.operation == "position"]
     result, *flags = narrowed([result, *flags], inputs)
     instructions = select(inputs, [*flags, result], worth_folding=worth_folding)
     narrow = {value: runs_narrow(value, instruction) for value, instruction in instructions.items()}
@@ -70,7 +72,6 @@ def assemble(
         (value, not wide_ends and index < 63 and value in wanted) for index, value in enumerate(inputs)
     ]
     registers: dict[Held, int] = {arrival: index for index, arrival in enumerate(arrivals)}
-    positions = [(value, False) for value in in_order([*flags, result]) if value.operation == "position"]
     registers |= dict.fromkeys(positions, len(inputs))
 
     lines: list[_Line] = []
@@ -94,11 +95,13 @@ def assemble(
     last = held(result, may_be_narrow and (result, True) in available)
 
     register_count = _allocate(lines, registers, {last, *positions, *(arrivals if lent_inputs else ())})
+    places = {value: _place(index, lent_inputs and index < len(inputs)) for value, index in registers.items()}
+    packed = (_pack(line, registers, places, memory, by_strip) for line in lines)
     steps = {
-        "instructions": memory.address(b"".join(_pack(line, registers, memory, by_strip) for line in lines)),
+        "instructions": memory.shared_address(b"".join(packed)),
         "length": len(lines),
         "position_register": len(inputs) if positions else -1,
-        "result_register": registers[last],
+        "result": places[last],
         "narrow_inputs": sum(is_narrow << index for index, (_, is_narrow) in enumerate(arrivals)),
         "narrow_result": last[1],
     }
@@ -121,19 +124,29 @@ def _allocate(lines: Sequence[_Line], registers: dict[Held, int], kept: set[Held
     return count
 
 
-def _pack(line: _Line, registers: dict[Held, int], memory: Memory, by_strip: ByStrip) -> bytes:
+def _place(register: int, is_lent: bool) -> Fields:
+    base, offset = (
+        (c.BX_BASE_INPUTS + register, 0) if is_lent else (c.BX_BASE_REGISTERS, register_bytes(register))
+    )
+    return {"base": base, "offset": offset, "row_stride": c.BX_STRIP, "strip_size": 0}
+
+
+def _pack(
+    line: _Line, registers: dict[Held, int], places: dict[Held, Fields], memory: Memory, by_strip: ByStrip
+) -> bytes:
     instruction, dtype = line.instruction, np.dtype(np.int32 if line.narrow else np.int64)
 
     def source(operand: Held) -> Fields:
-        if operand in registers:
-            return {"register_index": registers[operand], "constants": 0, "strip_size": 0}
+        if operand in places:
+            return places[operand]
         words = constant_words(operand[0])
         if line.narrow and operand[0].precision:
             words = words.view(np.float64).astype(np.float32).view(np.int32)
         words = words.astype(dtype)
         laid_out = by_strip(words) if words.ndim else np.full(c.BX_STRIP, words)
         strip_size = words.ndim * c.BX_STRIP * dtype.itemsize
-        return {"register_index": 0, "constants": memory.address(laid_out), "strip_size": strip_size}
+        offset = memory.shared_address(laid_out)
+        return {"base": c.BX_BASE_CONSTANTS, "offset": offset, "row_stride": 0, "strip_size": strip_size}
 
     sources = [source(operand) for operand in line.operands]
     mode, table = (
@@ -148,7 +161,7 @@ def _pack(line: _Line, registers: dict[Held, int], memory: Memory, by_strip: ByS
         "narrow": line.narrow,
         "result": line.result if isinstance(line.result, int) else registers[line.result],
         **dict(zip("abc", [*sources, sources[0], sources[0]], strict=False)),
-        "table": 0 if table is None else memory.address(table),
+        "table": 0 if table is None else memory.shared_address(table),
         "table_length": 0 if table is None else table.size,
     }
     return c.pack_instruction(fields)

@@ -52,10 +52,12 @@ def plan_map(primitive: Map, planner: Planner, *, tabulate: bool = True) -> Plan
         "task_size": task_size,
         "run_size": task_size if unbuffered else c.BX_TILE,
         "shape": _padded(views[0].shape, 1),
-        "inputs": memory.address(b"".join(c.pack_view(_view_fields(view, memory)) for view in views[1:])),
+        "inputs": memory.shared_address(
+            b"".join(c.pack_view(_view_fields(view, memory)) for view in views[1:])
+        ),
         "input_count": len(inputs),
         "output": _view_fields(views[0], memory),
-        "table": 0 if table is None else memory.address(table),
+        "table": 0 if table is None else memory.shared_address(table),
         "steps": steps,
     }
     tasks = -(-output.size // task_size)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from bitexact.backends.arena import ALIGNMENT, plan_arena
+from bitexact.backends.arena import ALIGNMENT, plan_arena, round_up
 from bitexact.backends.cpu import _kernels as c
 from bitexact.backends.selection import c_name
 from bitexact.graph import Array
@@ -15,6 +15,7 @@ from bitexact.views import Buffer, View
 
 Fields = dict[str, Any]  # of a C struct
 
+POOL_BYTES = 16 << 10
 NOWHERE: Fields = {"slot": c.BX_SLOT_CONSTANTS, "offset": 0}
 
 
@@ -36,6 +37,8 @@ class Memory:
     def __init__(self, arrays: Sequence[Buffer], uses: Sequence[Sequence[Buffer]]) -> None:
         """`uses` lists the buffers that each primitive touches."""
         self.keep_alive: list[Array] = []
+        self._shared: dict[bytes, int] = {}
+        self._pool: Array = np.zeros(0, np.uint8)
         starts, self.arena_size = plan_arena(arrays, uses)
         self._places = {buffer: (slot, 0) for slot, buffer in enumerate(arrays, c.BX_SLOT_ARRAYS)}
         self._places |= {buffer: (c.BX_SLOT_ARENA, start) for buffer, start in starts.items()}
@@ -47,6 +50,17 @@ class Memory:
         constants = np.ascontiguousarray(constants)
         self.keep_alive.append(constants)
         return c.address_of(constants)
+
+    def shared_address(self, constants: Array | bytes) -> int:
+        """Like `address`, for small constants: equal ones are kept once, aligned and close together."""
+        data = constants if isinstance(constants, bytes) else constants.tobytes()
+        if data not in self._shared:
+            if len(data) >= self._pool.size:
+                self._pool = aligned_zeros([max(round_up(len(data)), POOL_BYTES)], np.uint8)
+                self.keep_alive.append(self._pool)
+            self._pool.data[: len(data)] = data
+            self._shared[data], self._pool = c.address_of(self._pool), self._pool[round_up(len(data)) :]
+        return self._shared[data]
 
     def place(self, view: View) -> Fields:
         buffer = view.buffer

@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from bitexact import steps
 from bitexact.backends.cpu import _kernels as c
 from bitexact.backends.selection import Instruction
@@ -26,7 +28,7 @@ def is_float32(value: Value) -> bool:
 
 def runs_narrow(value: Value, instruction: Instruction) -> bool:
     operation, operands = instruction.operation, instruction.operands
-    if operation == "rescale":
+    if operation in ("rescale", "dither"):
         return True
     if operation in _ON_INTEGERS:
         return all(map(is_int32, (value, *operands))) and (operation not in _SHIFTS or operands[1].most < 32)
@@ -72,7 +74,30 @@ def _rewritten(value: Value, inputs: Sequence[Value]) -> Value:
             # Constants that a map loads like tensors cannot be replaced by others.
             if all(term.is_constant and term not in inputs for term in (amount, *wrapped.operands[1:])):
                 return _shifted_before_wrap(wrapped, amount, str(value.mode)) or value
+        case "shift_right", [total, amount] if (total.operation, value.mode) == ("add", "floor"):
+            return _dithered(value, total.operands[0], total.operands[1], amount, inputs) or value
     return value
+
+
+def _dithered(
+    result: Value, scaled: Value, noise: Value, amount: Value, inputs: Sequence[Value]
+) -> Value | None:
+    """Stochastic rounding of a 32-bit value, or of its product with a constant, as one step."""
+    if noise.operation != "random_bits" or not is_int32(result):
+        return None
+    key, counter, bits = noise.operands
+    value, factor = scaled.operands if scaled.operation == "multiply" else (scaled, steps.constant(1))
+    if not (
+        counter.operation == "position"
+        and all(term.is_constant and term not in inputs for term in (key, bits, amount, factor))
+        and np.array_equal(bits.low, amount.low)
+        and is_int32(factor)
+        and is_int32(value)
+        and not value.is_constant
+    ):
+        return None
+    words = np.array([key.least], np.int64).view(np.int32)
+    return Value("dither", (value, factor, amount), result.low, result.high, data=words)
 
 
 def _held(value: Value, low: int, high: int) -> Value | None:
