@@ -73,6 +73,8 @@ typedef struct {
     int64_t length;
     int64_t position_register; /* receives each element's number; negative if no step needs it */
     bx_source result;
+    bx_address last_rescales; /* if not 0, a bx_rescale for each strip turns the result into bytes */
+    int64_t last_form;
     int64_t narrow_inputs, narrow_result; /* 32 bits, not 64; a bit for each of the first 63 inputs */
 } bx_steps;
 
@@ -153,8 +155,9 @@ typedef enum {
     BX_RESCALE_PLAIN,  /* left and correction are 0 */
     BX_RESCALE_SIGNED, /* left is 0, and the correction applies where p is negative */
     BX_RESCALE_CORRECTED,
-    BX_RESCALE_FLOAT32, /* scaled is x times the float in multiplier, ties to even */
-    BX_RESCALE_FLOAT64, /* scaled is x times the double in addend, ties away */
+    BX_RESCALE_FLOAT32,  /* scaled is x times the float in multiplier, ties to even */
+    BX_RESCALE_FLOAT64,  /* scaled is x times the double in addend, ties away */
+    BX_RESCALE_UNSCALED, /* scaled is x */
 } bx_rescale_form;
 
 typedef enum {

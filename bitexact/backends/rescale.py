@@ -25,7 +25,7 @@ _FLOAT_REACH = 2**21  # the float forms are exact well beyond this, and saturate
 class Rescale:
     """The fields are those of a bx_rescale. Each has one int64, or one for each channel."""
 
-    form: str  # plain, corrected, float32 or float64
+    form: str  # plain, corrected, float32, float64 or unscaled
     fields: dict[str, Array]
 
     @property
@@ -208,7 +208,8 @@ def _integer_fields(
         and reach.max() <= 2**31
         and (fields["multiplier"] << left == scaled_up).all()
         and max(total.max(), (product + abs(fields["probe"])).max()) < 2**63
-        and ((total >> shift) + 1 + abs(offset)).max() <= INT32[1] - 128  # uint8 codes are lowered by that
+        and ((total >> shift) + 1 + abs(offset)).max()
+        <= INT32[1] - 128  # uint8 is clamped as int8 - 128  # uint8 codes are lowered by that
     )
     code = "corrected" if left.any() or correction.any() else "plain"
     return (code, fields) if fits else None

@@ -18,7 +18,7 @@ BX_INLINE bool estimate_run(char *to, const bx_estimate *estimate, const char *a
             bytes |= vec_clamp(total >> form.shift, splat(form.low), splat(form.high)) << bit;
         }
         bytes ^= form.flips[2];
-        memcpy(to + at, &bytes, sizeof bytes);
+        store_vec(to + at, bytes);
     }
     const wide_vec doubtful = (wide_vec)(nearest_next > fraction - form.error);
     int64_t any = 0;

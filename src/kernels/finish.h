@@ -28,16 +28,17 @@ static void store_tile(const tile_place *tile, char *tensor, const char *dense, 
 #undef STORE_ROWS
 }
 
-static void finish_by_rescale(const tile_place *tile, const int32_t *sums, char *output) {
+static void finish_by_rescale(const tile_place *tile, const int32_t *sums, bx_address rescales, int64_t form,
+                              char *output) {
     const bx_convolution *convolution = tile->convolution;
-    const bx_rescale *rescale = (const bx_rescale *)convolution->rescales + tile->strip;
+    const bx_rescale *rescale = (const bx_rescale *)rescales + tile->strip;
     char ragged[BX_TILE];
     const int64_t channels = strip_of(tile)->channels;
     const bool halved = fits_half_strip(channels), whole = channels == (halved ? BX_STRIP / 2 : BX_STRIP);
     char *to = whole ? output + first_output(tile) : ragged;
     int64_t pitch = whole ? convolution->output_channels : BX_STRIP;
-    rescale_tile_to_bytes(to, pitch, sums, tile->rows, rescale, convolution->rescale_form,
-                          convolution->output_type == BX_UINT8, halved);
+    rescale_tile_to_bytes(to, pitch, sums, tile->rows, rescale, form, convolution->output_type == BX_UINT8,
+                          halved);
     if (!whole)
         store_tile(tile, output, ragged, 1);
 }
@@ -47,18 +48,23 @@ static void finish_by_steps(const tile_place *tile, const void *sums, bx_type ty
     const bx_convolution *convolution = tile->convolution;
     const int64_t count = tile->rows * BX_STRIP;
     const bx_steps *steps = &convolution->steps;
-    load_register(step_register(scratch, 0), steps->narrow_inputs, sums, type, count);
-    if (steps->position_register >= 0) {
-        int64_t *positions = step_register(scratch, steps->position_register);
-        for (int64_t row = 0, first = first_output(tile), pitch = convolution->output_channels;
-             row < count / BX_STRIP; row++)
-            for (int64_t lane = 0; lane < BX_STRIP; lane++)
-                positions[row * BX_STRIP + lane] = first + row * pitch + lane;
+    const void *bases[] = {[BX_BASE_REGISTERS] = scratch, [BX_BASE_INPUTS] = sums};
+    if (steps->narrow_inputs != (type == BX_INT32)) {
+        load_register(step_register(scratch, 0), steps->narrow_inputs, sums, type, count);
+        bases[BX_BASE_INPUTS] = step_register(scratch, 0);
+    }
+    if (steps->position_register >= 0)
+        number_rows(step_register(scratch, steps->position_register), first_output(tile),
+                    convolution->output_channels, tile->rows);
+    const void *results = run_steps_on(steps, slots, bases, tile->strip, count);
+    char *output = locate(convolution->output, slots);
+    if (steps->last_rescales) {
+        finish_by_rescale(tile, results, steps->last_rescales, steps->last_form, output);
+        return;
     }
     _Alignas(64) char dense[8 * BX_TILE];
-    store_register(dense, convolution->output_type, run_steps(steps, slots, scratch, tile->strip, count),
-                   steps->narrow_result, count);
-    store_tile(tile, locate(convolution->output, slots), dense, convolution->output_item_size);
+    store_register(dense, convolution->output_type, results, steps->narrow_result, count);
+    store_tile(tile, output, dense, convolution->output_item_size);
 }
 
 static void keep_accumulators(const tile_place *tile, const void *sums, bool narrow, char *accumulators) {
@@ -81,7 +87,8 @@ BX_INLINE void finish_sums(const tile_place *tile, const void *sums, bool narrow
     if (convolution->finish == BX_FINISH_STEPS)
         finish_by_steps(tile, sums, narrow ? BX_INT32 : BX_INT64, slots, scratch);
     else if (convolution->finish == BX_FINISH_RESCALE)
-        finish_by_rescale(tile, sums, locate(convolution->output, slots));
+        finish_by_rescale(tile, sums, convolution->rescales, convolution->rescale_form,
+                          locate(convolution->output, slots));
 }
 
 /* Wraps modular sums to the accumulator's width, and counts the sums that it, or a clamp before, changed. */

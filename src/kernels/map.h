@@ -26,7 +26,7 @@ BX_INLINE const void *load_input(const bx_map *map, int64_t input, char *const *
     const bool narrow = input < 63 && map->steps.narrow_inputs >> input & 1;
     char *held = step_register(scratch, input);
     if (view->item_size == (narrow ? 4 : 8)) {
-        if (count % BX_STRIP == 0) /* steps read whole strips */
+        if (count % (4 * BX_STRIP) == 0) /* steps read whole strips, up to four at a time */
             return read_run(map, view, slots, start, count, held);
         move_run(map, NULL, view, slots, start, count, held);
     } else {
@@ -42,13 +42,21 @@ static void map_steps(const bx_map *map, char *const *slots, char *scratch, int6
     bases[BX_BASE_CONSTANTS] = NULL, bases[BX_BASE_REGISTERS] = scratch;
     for (int64_t input = 0; input < map->input_count; input++)
         bases[BX_BASE_INPUTS + input] = load_input(map, input, slots, scratch, start, count);
-    if (map->steps.position_register >= 0) {
-        int64_t *positions = step_register(scratch, map->steps.position_register);
-        for (int64_t i = 0; i < count; i++)
-            positions[i] = start + i;
+    const bx_steps *steps = &map->steps;
+    const int64_t rows = (count + BX_STRIP - 1) / BX_STRIP;
+    if (steps->position_register >= 0)
+        number_rows(step_register(scratch, steps->position_register), start, BX_STRIP, rows);
+    const void *results = run_steps_on(steps, slots, bases, 0, count);
+    if (!steps->last_rescales) {
+        store_register(to, map->output.type, results, steps->narrow_result, count);
+        return;
     }
-    store_register(to, map->output.type, run_steps_on(&map->steps, slots, bases, 0, count),
-                   map->steps.narrow_result, count);
+    char ragged[BX_TILE];
+    rescale_tile_to_bytes(count % BX_STRIP ? ragged : to, BX_STRIP, results, rows,
+                          (const bx_rescale *)steps->last_rescales, steps->last_form,
+                          map->output.type == BX_UINT8, false);
+    if (count % BX_STRIP)
+        copy_bytes(to, ragged, count);
 }
 
 static void map_estimate(const bx_map *map, char *const *slots, char *scratch, int64_t start, int64_t count,

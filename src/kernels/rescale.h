@@ -76,7 +76,8 @@ BX_INLINE vec scale_by_float64(vec value, const int64_t *factors) {
 }
 
 BX_INLINE vec scale_with_offset(const int32_t *values, const rescale_lanes *by, bx_rescale_form form) {
-    return by->offset + (form == BX_RESCALE_FLOAT32   ? scale_by_float32(load_vec(values), by->multipliers[0])
+    return by->offset + (form == BX_RESCALE_UNSCALED  ? load_vec(values)
+                         : form == BX_RESCALE_FLOAT32 ? scale_by_float32(load_vec(values), by->multipliers[0])
                          : form == BX_RESCALE_FLOAT64 ? scale_by_float64(load_vec(values), by->factors)
                                                       : scale_by_integer(values, by, form));
 }
@@ -163,6 +164,8 @@ static __attribute__((noinline)) void rescale_tile_to_bytes(char *to, int64_t pi
         ? rescale_rows_to_bytes(to, pitch, values, rows, rescale, known_form, is_unsigned,                   \
                                 (STRIP_VECS + 1) / 2)                                                        \
         : rescale_rows_to_bytes(to, pitch, values, rows, rescale, known_form, is_unsigned, STRIP_VECS)
+    if (form == BX_RESCALE_UNSCALED)
+        TO_BYTES(BX_RESCALE_UNSCALED);
     FOR_EACH_RESCALE_FORM(TO_BYTES)
 #undef TO_BYTES
 }

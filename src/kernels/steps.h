@@ -164,6 +164,16 @@ static void look_up_wide(int64_t *restrict result, const int64_t *restrict index
         result[i] = ((const int64_t *)step->table)[bx_clamp(index[i], 0, step->table_length - 1)];
 }
 
+/* Positions that count up along each row, whose first ones lie `pitch` apart. */
+static void number_rows(int64_t *positions, int64_t first, int64_t pitch, int64_t rows) {
+    static const int64_t lanes[BX_STRIP] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    for (int64_t row = 0; row < rows; row++, first += pitch) {
+        BX_UNROLL
+        for (int lane = 0; lane < BX_STRIP; lane += BX_LANES / 2)
+            store_vec(positions + row * BX_STRIP + lane, (vec)((wide_vec)load_vec(lanes + lane) + first));
+    }
+}
+
 /* Stochastic rounding: (a * b + random bits) >> c, from and to 32 bits, for constant b and c.
  * Positions rise evenly from row to row, and so do the generator's states. */
 static void dither(step_call call, int64_t key, const int64_t *positions) {
@@ -195,8 +205,7 @@ static void dither(step_call call, int64_t key, const int64_t *positions) {
             const vec amount = load_vec((const int32_t *)call.c.values + v * BX_LANES);
             const vec left = vec_maximum(32 - amount, splat(0));
             const vec high = high_halves(even << ((wide_vec)left & 63), odd << (wide_vec)odd_lanes(left));
-            const vec result = high >> (amount + left - 32);
-            memcpy((int32_t *)call.result + at, &result, sizeof result);
+            store_vec((int32_t *)call.result + at, high >> (amount + left - 32));
         }
     }
 }

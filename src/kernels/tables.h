@@ -35,7 +35,7 @@ static void look_up_by_shuffles(char *to, const char *table, const uint8_t *keys
             upper ^= shuffle_bytes(changes + 128 + group, (vec)rest);
         }
         const vec entries = lower ^ ((lower ^ upper) & (vec)(key < 0));
-        memcpy(to + at, &entries, sizeof entries);
+        store_vec(to + at, entries);
     }
 }
 #endif

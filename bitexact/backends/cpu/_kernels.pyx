@@ -24,7 +24,8 @@ cdef extern from "program.h" nogil:
         BX_SHIFT_LEFT, BX_SHIFT_RIGHT, BX_FIT, BX_SELECT_NEGATIVE, BX_DIFFERS, BX_BIT_LENGTH
         BX_RANDOM_BITS, BX_TO_INTEGER, BX_TO_FLOAT32, BX_TO_FLOAT32_NARROW, BX_TO_FLOAT64
         BX_ROUND_TO_FLOAT32, BX_FLOAT_ADD, BX_FLOAT_MULTIPLY, BX_FLOAT_DIVIDE, BX_IS_NAN, BX_LOOKUP
-        BX_COUNT, BX_DITHER, BX_BASE_CONSTANTS, BX_BASE_REGISTERS, BX_BASE_INPUTS, BX_FLOAT_MINIMUM, BX_FLOAT_MAXIMUM, BX_FUSED_FLOAT32, BX_FUSED_FLOAT64
+        BX_COUNT, BX_DITHER, BX_RESCALE_UNSCALED
+        BX_BASE_CONSTANTS, BX_BASE_REGISTERS, BX_BASE_INPUTS, BX_FLOAT_MINIMUM, BX_FLOAT_MAXIMUM, BX_FUSED_FLOAT32, BX_FUSED_FLOAT64
         BX_MAX_RANK, BX_MAX_SUM_STAGES, BX_MAX_THREADS, BX_STRIP, BX_TILE_ROWS, BX_TILE, BX_NARROW_FLOAT_LIMIT
         BX_SLOT_CONSTANTS, BX_SLOT_ARENA, BX_SLOT_COUNTERS, BX_SLOT_ARRAYS
         BX_INT8, BX_UINT8, BX_INT16, BX_UINT16, BX_INT32, BX_UINT32, BX_INT64, BX_FLOAT32, BX_FLOAT64
@@ -53,7 +54,8 @@ cdef extern from "program.h" nogil:
 
     ctypedef struct bx_steps:
         uintptr_t instructions
-        int64_t length, position_register, narrow_inputs, narrow_result
+        int64_t length, position_register, narrow_inputs, narrow_result, last_form
+        uintptr_t last_rescales
         bx_source result
 
     ctypedef struct bx_view:

@@ -143,7 +143,14 @@ def _finish_fields(
             finish = c.BX_FINISH_RESCALE
         else:
             finish = c.BX_FINISH_STEPS
-            steps, registers = assemble(memory, [layer.accumulator], layer.result, by_strip=strips.lay_out)
+            steps, registers = assemble(
+                memory,
+                [layer.accumulator],
+                layer.result,
+                by_strip=strips.lay_out,
+                lent_inputs=True,
+                output=dtype,
+            )
     fields = {
         "output": memory.place(layer.output) if keeps_output else NOWHERE,
         "output_type": code_of(dtype.name),

@@ -8,7 +8,14 @@ from numpy.typing import DTypeLike
 
 from bitexact.backends.cpu import _kernels as c
 from bitexact.backends.cpu.memory import Fields, Memory, code_of
-from bitexact.backends.cpu.narrowing import is_float32, is_int32, narrowed, runs_narrow, worth_folding
+from bitexact.backends.cpu.narrowing import (
+    is_float32,
+    is_int32,
+    narrowed,
+    runs_narrow,
+    split_at_bytes,
+    worth_folding,
+)
 from bitexact.backends.cpu.plan import register_bytes
 from bitexact.backends.cpu.rescale import ByStrip, form_code, rescale_strips
 from bitexact.backends.selection import Instruction, constant_words, select
@@ -21,6 +28,8 @@ NO_STEPS: Fields = {
     "result": {"base": c.BX_BASE_REGISTERS, "offset": 0, "row_stride": 0, "strip_size": 0},
     "narrow_inputs": False,
     "narrow_result": False,
+    "last_rescales": 0,
+    "last_form": 0,
 }
 
 Held = tuple[Value, bool]  # a value, and whether it is held in 32 bits
@@ -60,6 +69,8 @@ def assemble(
     positions = [(value, False) for value in in_order([*flags, result]) if value.operation == "position"]
     result, *flags = narrowed([result, *flags], inputs)
     instructions = select(inputs, [*flags, result], worth_folding=worth_folding)
+    result, last_rescale = split_at_bytes(result, instructions, inputs, np.dtype(output))
+    instructions = _needed(instructions, [*flags, result])
     narrow = {value: runs_narrow(value, instruction) for value, instruction in instructions.items()}
     wanted = {
         operand
@@ -92,12 +103,12 @@ def assemble(
         operands = [held(flag, True)]
         lines.append(_Line(Instruction("count", [flag]), True, operands, counter))
     may_be_narrow = not wide_ends and (not result.precision or np.dtype(output) == np.float32)
-    last = held(result, may_be_narrow and (result, True) in available)
+    last = held(result, bool(last_rescale) or (may_be_narrow and (result, True) in available))
 
     register_count = _allocate(lines, registers, {last, *positions, *(arrivals if lent_inputs else ())})
     places = {value: _place(index, lent_inputs and index < len(inputs)) for value, index in registers.items()}
     packed = (_pack(line, registers, places, memory, by_strip) for line in lines)
-    steps = {
+    steps = NO_STEPS | {
         "instructions": memory.shared_address(b"".join(packed)),
         "length": len(lines),
         "position_register": len(inputs) if positions else -1,
@@ -105,7 +116,18 @@ def assemble(
         "narrow_inputs": sum(is_narrow << index for index, (_, is_narrow) in enumerate(arrivals)),
         "narrow_result": last[1],
     }
+    if last_rescale:
+        steps["last_rescales"] = memory.shared_address(rescale_strips(last_rescale, by_strip))
+        steps["last_form"] = form_code(last_rescale)
     return steps, register_count
+
+
+def _needed(instructions: dict[Value, Instruction], results: Sequence[Value]) -> dict[Value, Instruction]:
+    needed = set(results)
+    for value, instruction in reversed(instructions.items()):
+        if value in needed:
+            needed.update(instruction.operands)
+    return {value: instruction for value, instruction in instructions.items() if value in needed}
 
 
 def _allocate(lines: Sequence[_Line], registers: dict[Held, int], kept: set[Held]) -> int:

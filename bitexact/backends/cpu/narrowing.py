@@ -2,12 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from bitexact import steps
 from bitexact.backends.cpu import _kernels as c
+from bitexact.backends.rescale import Rescale
 from bitexact.backends.selection import Instruction
+from bitexact.graph import Array
 from bitexact.steps import INT32, Value, in_order
 
 _SHIFTS = ("shift_left", "shift_right")
@@ -44,6 +47,39 @@ def runs_narrow(value: Value, instruction: Instruction) -> bool:
 def worth_folding(chain: Sequence[Value]) -> bool:
     """A few steps on 32 bits are quicker than a rescale's 64-bit product."""
     return len(chain) > _LONGEST_UNFOLDED_CHAIN or not all(map(is_int32, chain))
+
+
+def split_at_bytes(
+    result: Value, instructions: Mapping[Value, Instruction], inputs: Sequence[Value], dtype: np.dtype[Any]
+) -> tuple[Value, Rescale | None]:
+    """An earlier value, and the last steps from it, if the kernel that stores bytes can do those itself."""
+
+    def constants_of(value: Value, operation: str, mode: str = "floor") -> list[Array]:
+        found = instructions.get(value)
+        terms = found.operands[1:] if found and (found.operation, found.mode) == (operation, mode) else []
+        fixed = all(term.is_constant and term not in inputs and is_int32(term) for term in terms)
+        return (
+            [np.atleast_1d(term.low) for term in terms] if fixed and not value.operands[0].is_constant else []
+        )
+
+    last = instructions.get(result)
+    if not last or dtype.itemsize != 1 or result.precision or not result.within(*steps.type_range(dtype)):
+        return result, None
+    if last.rescale:
+        return last.operands[0], last.rescale
+    limits, value = constants_of(result, "fit", "saturate"), result.operands[0]
+    if (
+        not limits
+        or value.precision
+        or not value.within(INT32[0] + 128, INT32[1])
+        or (limits[0] > limits[1]).any()
+    ):
+        return result, None
+    low, high = np.clip(np.broadcast_arrays(*limits), *steps.type_range(dtype))
+    fields = {"low": low, "high": high}
+    if value.operands and (offset := constants_of(value, "add")) and is_int32(value.operands[0]):
+        value, fields["offset"] = value.operands[0], offset[0]
+    return value, Rescale("unscaled", fields)
 
 
 def narrowed(results: Sequence[Value], inputs: Sequence[Value]) -> list[Value]:
