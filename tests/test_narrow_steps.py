@@ -58,6 +58,24 @@ def test_shifts_and_quotients(rng, rounding):
     assert_steps_give(expected, lambda a, b: steps.divide(a, b, rounding), x, divisors)
 
 
+def test_bit_lengths():
+    x = np.array([-5, *((1 << bit) + step for bit in range(31) for step in (-1, 0, 1)), INT32[1]], np.int32)
+    assert_steps_give([max(a, 0).bit_length() for a in x.tolist()], steps.bit_length, x)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+def test_last_offset_and_clamp_at_the_ends_of_int32(dtype):
+    low, high = steps.type_range(np.dtype(dtype))
+    for reach, offset in itertools.product((2**31 - 1, 2**31 - 131, 300), (0, -3, 1)):
+        x = np.array([-reach, reach, *range(-200, 290)], np.int32)
+        assert_steps_give(
+            np.clip(x.astype(int) + offset, low + 3, high),
+            lambda a, offset=offset: steps.clamp(a + offset, low + 3, high),
+            x,
+            dtype=dtype,
+        )
+
+
 @pytest.mark.parametrize("overflow", ["wrap", "saturate", "saturate-to-zero"])
 def test_fits(rng, overflow):
     x = random_codes(rng, (500,), np.int32) >> rng.integers(0, 32, 500).astype(np.int32)

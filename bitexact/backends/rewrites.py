@@ -51,6 +51,8 @@ def _prepare_convolution(layer: Convolution) -> list[Map | Convolution]:
         height,
         width,
     ):
+        if 1 < layer.groups == channels < depth and layer.fixed_weights is not None:
+            return _as_depthwise(layer)
         # Pixels are independent, so bands can be cut anywhere.
         column = (layer.weights.shape[0], pixels // layer.weights.shape[0], 1)
         layer = replace(
@@ -59,6 +61,21 @@ def _prepare_convolution(layer: Convolution) -> list[Map | Convolution]:
             output=layer.output.reshape((*column, channels)),
         )
     return [layer]
+
+
+def _as_depthwise(layer: Convolution) -> list[Map | Convolution]:
+    """A pointwise layer with one output for each group. Each group's inputs become a column of pixels."""
+    channels, taps = layer.channels, layer.filter_shape[2]
+    pixels = layer.output.size // channels
+    columns = copy_of(layer.input.reshape((pixels, 1, channels, taps)).transpose((0, 3, 1, 2)))
+    depthwise = replace(
+        layer,
+        input=columns.output,
+        output=layer.output.reshape((pixels, 1, 1, channels)),
+        weights=layer.weights.reshape((1, channels, taps, 1, 1)),
+        window=Window((taps, 1)),
+    )
+    return [columns, depthwise]
 
 
 def _padding_is_idle(layer: Convolution) -> bool:

@@ -58,6 +58,8 @@ BX_INLINE int32_t narrow_step(bx_operation operation, int mode, int32_t a, int32
     }
     case BX_FIT:
         return mode == BX_WRAP ? ((a - b) & (c - b)) + b : (int32_t)bx_fit(a, b, c, (bx_overflow)mode);
+    case BX_BIT_LENGTH: /* which is a double's exponent */
+        return a > 0 ? (int32_t)((uint64_t)bx_bits(a) >> 52) - 1022 : 0;
     case BX_TO_INTEGER:
         return single_to_integer(single(a), (bx_rounding)mode);
     case BX_TO_FLOAT32_NARROW:

@@ -145,6 +145,8 @@ static void apply_wide_formula(step_call call, bx_operation operation, int mode)
 static void apply_narrow_formula(step_call call, bx_operation operation, int mode) {
     if (operation == BX_MULTIPLY_NARROW)
         apply_narrow(call, BX_MULTIPLY_NARROW, 0);
+    else if (operation == BX_BIT_LENGTH)
+        apply_narrow(call, BX_BIT_LENGTH, 0);
     else if (operation == BX_DIVIDE)
         apply_rounding(call, BX_DIVIDE, mode, true);
     else

@@ -17,7 +17,8 @@ from bitexact.views import View
 TASK_ELEMENTS = 16 * c.BX_TILE
 TRANSPOSED_TASK_ELEMENTS = 1 << 17
 # A table of a word has 65,536 entries, which cost as much to fill as that many elements do.
-SMALLEST_WORD_TABLE_MAP, FEWEST_WORD_TABLE_STEPS = 4096, 24
+SMALLEST_WORD_TABLE_MAP = 4096
+FEWEST_LARGE_TABLE_STEPS = 20  # with their constants; fewer are as quick as a table of that size
 SMALLEST_ESTIMATED_MAP = 32
 
 
@@ -65,12 +66,14 @@ def plan_map(primitive: Map, planner: Planner, *, tabulate: bool = True) -> Plan
 
 
 def _suits_a_table(primitive: Map, sources: Mapping[Value, View]) -> bool:
-    if [view.dtype.itemsize for view in sources.values()] != [2]:
-        return suits_a_table(primitive, sources)
-    values = primitive.values
+    values, sizes = primitive.values, [view.dtype.itemsize for view in sources.values()]
+    if sizes != [2]:
+        return suits_a_table(primitive, sources) and (
+            len(sizes) == 1 or len(values) >= FEWEST_LARGE_TABLE_STEPS
+        )
     return (
         primitive.output.size >= SMALLEST_WORD_TABLE_MAP
-        and len(values) >= FEWEST_WORD_TABLE_STEPS
+        and len(values) >= FEWEST_LARGE_TABLE_STEPS
         and not any(value.operation == "position" for value in values)
     )
 

@@ -1,7 +1,7 @@
 """Where a program's buffers and constants lie while it runs."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import cache
 from typing import Any
 
@@ -16,6 +16,7 @@ from bitexact.views import Buffer, View
 Fields = dict[str, Any]  # of a C struct
 
 POOL_BYTES = 16 << 10
+SMALLEST_COMPARED_BYTES = 1 << 10
 NOWHERE: Fields = {"slot": c.BX_SLOT_CONSTANTS, "offset": 0}
 
 
@@ -38,6 +39,7 @@ class Memory:
         """`uses` lists the buffers that each primitive touches."""
         self.keep_alive: list[Array] = []
         self._shared: dict[bytes, int] = {}
+        self._large: dict[Hashable, Array] = {}  # by a sample of their bytes
         self._pool: Array = np.zeros(0, np.uint8)
         starts, self.arena_size = plan_arena(arrays, uses)
         self._places = {buffer: (slot, 0) for slot, buffer in enumerate(arrays, c.BX_SLOT_ARRAYS)}
@@ -48,6 +50,12 @@ class Memory:
         if isinstance(constants, bytes):
             constants = np.frombuffer(constants, np.int64).copy()
         constants = np.ascontiguousarray(constants)
+        if constants.nbytes >= SMALLEST_COMPARED_BYTES:
+            # The time steps of an unrolled network have equal weights, which then stay in the cache.
+            raw = constants.reshape(-1).view(np.uint8)
+            twin = self._large.setdefault((constants.dtype, raw.size, raw[:: raw.size // 61].tobytes()), raw)
+            if twin is not raw and (twin == raw).all():
+                return c.address_of(twin)
         self.keep_alive.append(constants)
         return c.address_of(constants)
 

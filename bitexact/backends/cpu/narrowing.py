@@ -15,7 +15,7 @@ from bitexact.steps import INT32, Value, in_order
 
 _SHIFTS = ("shift_left", "shift_right")
 _ON_INTEGERS = {"add", "subtract", "multiply_narrow", "divide", "minimum", "maximum", "fit", *_SHIFTS}
-_ON_INTEGERS |= {"select_negative", "differs", "lookup"}
+_ON_INTEGERS |= {"select_negative", "differs", "bit_length", "lookup"}
 _FLOAT_ARITHMETIC = {f"float_{name}" for name in ("add", "multiply", "divide", "minimum", "maximum")}
 _FLOAT_LIMIT = c.BX_NARROW_FLOAT_LIMIT
 _LONGEST_UNFOLDED_CHAIN = 5  # values
