@@ -83,6 +83,7 @@ typedef struct {
     bx_place place;
     int64_t type, item_size;
     int64_t contiguous;
+    int64_t reach;                 /* bytes from its place to the end of its buffer */
     int64_t strides[BX_MAX_RANK];  /* in bytes */
     bx_place indices[BX_MAX_RANK]; /* int32 */
 } bx_view;

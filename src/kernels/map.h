@@ -6,8 +6,9 @@
 #include "tables.h"
 
 enum {
-    LONG_ROW = 256,      /* tiles end with such rows, so that they can be read where they lie */
-    ESTIMATED_RUN = 128, /* what the steps do again if one estimate is in doubt */
+    LONG_ROW = 256,               /* tiles end with such rows, so that they can be read where they lie */
+    ESTIMATED_RUN = 128,          /* what the steps do again if one estimate is in doubt */
+    STEP_OVERREAD = 4 * BX_STRIP, /* steps read whole groups of strips, and one value more */
 };
 
 static void map_table(const bx_map *map, char *const *slots, int64_t start, int64_t count, char *to) {
@@ -25,14 +26,15 @@ BX_INLINE const void *load_input(const bx_map *map, int64_t input, char *const *
     const bx_view *view = (const bx_view *)map->inputs + input;
     const bool narrow = input < 63 && map->steps.narrow_inputs >> input & 1;
     char *held = step_register(scratch, input);
-    if (view->item_size == (narrow ? 4 : 8)) {
-        if (count % (4 * BX_STRIP) == 0) /* steps read whole strips, up to four at a time */
-            return read_run(map, view, slots, start, count, held);
-        move_run(map, NULL, view, slots, start, count, held);
-    } else {
+    if (view->item_size != (narrow ? 4 : 8)) {
         _Alignas(64) char spare[8 * BX_TILE];
         load_register(held, narrow, read_run(map, view, slots, start, count, spare), view->type, count);
+        return held;
     }
+    const char *run = dense_run(map, view, slots, start, count);
+    if (run && run - locate(view->place, slots) + (count + STEP_OVERREAD) * view->item_size <= view->reach)
+        return run;
+    move_run(map, NULL, view, slots, start, count, held);
     return held;
 }
 

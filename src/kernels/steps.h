@@ -201,8 +201,9 @@ static void dither(step_call call, int64_t key, const int64_t *positions) {
             const int64_t at = row * BX_STRIP + v * BX_LANES;
             const vec a = load_vec((const int32_t *)call.a.values + at);
             const vec b = load_vec((const int32_t *)call.b.values + v * BX_LANES);
-            const wide_vec even = multiply_even(a, b) + load_parity(noise, v, 0);
-            const wide_vec odd = multiply_even(odd_lanes(a), odd_lanes(b)) + load_parity(noise, v, 1);
+            const wide_vec even = multiply_even(a, b) + (wide_vec)load_vec(noise + v * BX_LANES / 2);
+            const wide_vec odd = multiply_even(odd_lanes(a), odd_lanes(b)) +
+                                 (wide_vec)load_vec(noise + (BX_STRIP + v * BX_LANES) / 2);
             /* A left shift brings the result to the high half, or else a right one finishes it there. */
             const vec amount = load_vec((const int32_t *)call.c.values + v * BX_LANES);
             const vec left = vec_maximum(32 - amount, splat(0));

@@ -60,7 +60,7 @@ cdef extern from "program.h" nogil:
 
     ctypedef struct bx_view:
         bx_place place
-        int64_t type, item_size, contiguous
+        int64_t type, item_size, contiguous, reach
         int64_t strides[BX_MAX_RANK]
         bx_place indices[BX_MAX_RANK]
 

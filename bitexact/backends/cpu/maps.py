@@ -101,6 +101,7 @@ def _view_fields(view: View, memory: Memory) -> Fields:
         "type": code_of(type_name(view.dtype)),
         "item_size": view.dtype.itemsize,
         "contiguous": view.is_dense,
+        "reach": (view.buffer.size - view.offset) * view.dtype.itemsize,
         "strides": _padded([stride * view.dtype.itemsize for stride in view.strides], 0),
         "indices": [indices.get(axis, NOWHERE) for axis in range(c.BX_MAX_RANK)],
     }
