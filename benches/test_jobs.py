@@ -15,6 +15,7 @@ from bitexact.results import write_results
 from bitexact.rtl.directed import Subject, direct
 from bitexact.rtl.writer import write_vector_set
 from bitexact.sweep import sweep
+from tests.frameworks.children import require_framework
 
 TARGET = "litert-2.4"
 WIDTHS = range(16, 20)
@@ -118,9 +119,10 @@ class Jobs:
 
     @cached_property
     def emulate(self):
+        require_framework("tensorflow")
         return {
             "bitexact": (None, command("emulate", *self.arguments)),
-            "reference": (None, self.run["reference"][1]),
+            "import tensorflow": (None, python("-c", "import tensorflow")),
         }
 
     @cached_property
@@ -162,10 +164,17 @@ def test_through_python(race, jobs, job, contender):
 
 @pytest.mark.parametrize(
     ("job", "contender"),
-    entries(**SCRIPTED, directed=["random stimuli"], sweep=[], emulate=["reference"], regress=["reference"]),
+    entries(**SCRIPTED, directed=["random stimuli"], sweep=[], regress=["reference"]),
 )
 def test_as_commands(race, jobs, job, contender):
     race("Commands, whole process", f"{job}, {jobs.case}", contender, getattr(jobs, job)[contender][1])
+
+
+@pytest.mark.benchmark(max_time=0, min_rounds=1)
+@pytest.mark.parametrize("contender", ["bitexact", "import tensorflow"])
+@pytest.mark.parametrize("jobs", ["small"], indirect=True)
+def test_emulate_as_a_command(race, jobs, contender):
+    race("Commands, whole process", f"emulate, {jobs.case}", contender, jobs.emulate[contender][1])
 
 
 @pytest.mark.benchmark(max_time=0, min_rounds=5)

@@ -10,8 +10,6 @@ from pathlib import Path
 
 from bitexact.errors import InputError, ModelError, allocating
 from bitexact.graph import Graph, Operator, Tensor
-from bitexact.importers.onnx import read_onnx
-from bitexact.importers.tflite import read_tflite
 from bitexact.simulator import Simulator
 from bitexact.target import Target, TargetLike, as_target
 from bitexact.views import check_shape
@@ -92,11 +90,15 @@ def load(
     try:
         with allocating():
             content = source if isinstance(source, bytes) else _read(Path(source))
-            if format == "onnx":
+            if format == "onnx":  # each importer is slow to import, so only the one that is needed
+                from bitexact.importers.onnx import read_onnx
+
                 graph, content = read_onnx(
                     content, None if isinstance(source, bytes) else Path(source).parent
                 )
             else:
+                from bitexact.importers.tflite import read_tflite
+
                 graph = read_tflite(content)
     except ModelError as error:
         raise ModelError(f"{name if isinstance(source, bytes) else source}: {error}") from None

@@ -1,6 +1,8 @@
 """The options that commands share."""
 
+import sys
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import wraps
 from pathlib import Path
@@ -114,8 +116,21 @@ html_option = click.option("--html", type=FILE, metavar="FILE", help="Also write
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
 
 
-def progress_bar(total: int, unit: str = " stimuli") -> "tqdm[Any]":
+@dataclass
+class _NoBar:
+    total: int
+
+    def update(self, count: int) -> None:
+        pass
+
+    def clear(self) -> None:
+        pass
+
+
+def progress_bar(total: int, unit: str = " stimuli") -> "AbstractContextManager[tqdm[Any] | _NoBar]":
     """Appears only on a terminal, and only once a job is slow."""
+    if not (sys.stderr and sys.stderr.isatty()):
+        return nullcontext(_NoBar(total))  # tqdm takes longer to import than a small job to run
     from tqdm import tqdm
 
-    return tqdm(total=total, unit=unit, delay=1, leave=False, disable=None)
+    return tqdm(total=total, unit=unit, delay=1, leave=False)

@@ -1,6 +1,6 @@
 """Walks a graph, and hands each operator to its lowering function."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from bitexact.errors import Error, ModelError, TargetError, UnsupportedError
@@ -23,7 +23,6 @@ from bitexact.lowering import (  # noqa: F401 (importing them registers their op
 )
 from bitexact.lowering.adapted import AdaptedLayer
 from bitexact.lowering.builder import LOWERINGS, ProgramBuilder
-from bitexact.lowering.onnx import RESTATEMENTS
 from bitexact.lowering.onnxruntime import lower_by_method
 from bitexact.program import Layer, Program
 from bitexact.target import Target
@@ -89,10 +88,10 @@ def lower(graph: Graph, target: Target, until: int, *, partial: bool = False) ->
 
 def check_target(target: Target, layer_count: int | None = None) -> None:
     """An override that can match nothing is a mistake, and would pass unseen."""
-    kinds = [*(LOWERINGS | RESTATEMENTS), "MAC"]
     for override in target.overrides:
         for kind in override.conditions.get("operators", ()):
-            if kind not in kinds:
+            if kind not in LOWERINGS and kind != "MAC" and kind not in _restatements():
+                kinds = [*(LOWERINGS | _restatements()), "MAC"]
                 raise TargetError(
                     f"{override.origin}.operators: there is no '{kind}'; {nearest(kind, kinds)}"
                 )
@@ -122,14 +121,20 @@ def _check_named_layers(target: Target, graph: Graph, multiplies: Mapping[int, b
             )
 
 
+def _restatements() -> dict[str, Callable[..., None]]:
+    from bitexact.lowering.onnx import RESTATEMENTS  # here, so that other models do not pay for it
+
+    return RESTATEMENTS
+
+
 def _lower_layer(layer: AdaptedLayer) -> Layer:
     operator = layer.operator
     if operator.kind == LEFT_OUT:
         return layer.record
     is_onnx = "onnx" in operator.options
-    if operator.kind not in (RESTATEMENTS if is_onnx else LOWERINGS):
+    if operator.kind not in (_restatements() if is_onnx else LOWERINGS):
         raise UnsupportedError(operator.unsupported or "this operator is not supported")
     if operator.unsupported:
         raise UnsupportedError(operator.unsupported)
-    (RESTATEMENTS[operator.kind] if is_onnx else lower_by_method)(layer)
+    (_restatements()[operator.kind] if is_onnx else lower_by_method)(layer)
     return layer.finished()
