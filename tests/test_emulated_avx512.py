@@ -13,6 +13,7 @@ from tests.support.requirements import require
 
 # The kernels that use vector primitives: sums of products, and folded rescaling.
 SELECTION = "avx512 and (CONV_2D or FULLY_CONNECTED or ADD or large or dot_kernels or random_targets)"
+SELECTION += " or test_narrow_steps or test_map_kernels"
 
 
 @pytest.mark.skipif((sys.platform, platform.machine()) != ("linux", "x86_64"), reason="needs Linux on x86-64")

@@ -13,6 +13,7 @@ COMPILER = "aarch64-linux-gnu-gcc"
 # The kernels that use vector primitives: sums of products, folded rescaling and tables.
 SELECTION = (
     "neon and (test_dot_kernels or neon-dot-1 or (run_and_trace and (DEPTHWISE or FULLY or LOGISTIC)))"
+    " or test_narrow_steps or test_map_kernels"
 )
 
 pytestmark = pytest.mark.skipif("neon-dot" in bx.cpu_paths(), reason="this processor runs the path itself")

@@ -9,6 +9,7 @@ EMULATION = Path(__file__).parent
 ROOT = EMULATION.parent.parent
 FLAGS = ["-std=c11", "-O1", "-fwrapv", "-fno-strict-aliasing", "-ffp-contract=off"]
 KERNEL_TESTS = ("test_operators.py", "test_random_targets.py", "test_dot_kernels.py")
+KERNEL_TESTS += ("test_map_kernels.py", "test_narrow_steps.py")  # which run every path in each test
 
 
 def assert_kernel_tests_pass(selection, *options, **environment):

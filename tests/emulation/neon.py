@@ -55,7 +55,8 @@ class Runner:
 
 
 name, byte_inputs = server.stdout.readline().decode().split()
-c.paths, c.Runner, Memory.address = lambda: {name: int(byte_inputs)}, Runner, address_in_server
+c.paths, c.Runner = lambda: {name: int(byte_inputs)}, Runner
+Memory.address = Memory.shared_address = address_in_server
 
 
 def pytest_unconfigure():
