@@ -9,7 +9,14 @@ import pytest
 
 import bitexact as bx
 from bitexact.compare.check import check
-from bitexact.compare.diagnosis import Verdict, diagnose, diagnose_outputs, diagnose_target, storage
+from bitexact.compare.diagnosis import (
+    Verdict,
+    candidates,
+    diagnose,
+    diagnose_outputs,
+    diagnose_target,
+    storage,
+)
 from bitexact.compare.diagnosis.observation import Observation
 from bitexact.compare.diagnosis.probe import Probe
 from bitexact.compare.diagnosis.unit import Unit
@@ -73,6 +80,18 @@ def test_a_pair_of_faults_is_found(names, bench):
     assert found.layers[0].verdict == Verdict.ARITHMETIC
     assert set(found.layers[0].fits[0].name.split(", and ")) == set(names)
     assert np.array_equal(bench.outputs(found.fitted), dumped)
+
+
+def test_all_pairs_tries_each_once(tmp_path, monkeypatch):
+    names, whole = ["the accumulator has only 12 bits", "inputs are read as unsigned"], candidates.catalogue
+    bench = Bench.of(layer_model(scale=8), tmp_path)
+    dumped = bench.outputs(bench.planted(*names))
+    few = [*names, TRUNCATES]  # the whole catalogue takes too long here
+    monkeypatch.setattr(
+        candidates, "catalogue", lambda layer: [one for one in whole(layer) if one.name in few]
+    )
+    (layer,) = bench.diagnose(dumped, all_pairs=True).layers
+    assert ([fit.name for fit in layer.fits], layer.searched.pairs) == ([", and ".join(names)], 3)
 
 
 def test_a_fault_in_a_step_of_another_rule_is_found_in_an_onnx_network(tmp_path):

@@ -97,6 +97,19 @@ def test_nothing_is_overwritten_but_an_untouched_file_of_the_same_kind(ambiguous
     assert VectorSet.open(bench.vectors).manifest.stimulus_count == 12
 
 
+def test_the_command_derives_and_writes_separating_vectors_for_a_trace(ambiguous, tmp_path):
+    bench, (model, fit, trace) = ambiguous[0], (tmp_path / name for name in ("m.tflite", "fit.toml", "y.npz"))
+    model.write_bytes(bench.model.content)
+    write_fit(ambiguous[1].fitted, fit)
+    assert bitexact("run", model, "--random", 12, "--target", fit, "--trace", "--out", trace).exit_code == 0
+    result = bitexact(
+        "diagnose", model, "--random", 12, "--outputs", trace, "--derive", "--tell-apart", tmp_path / "t"
+    )
+    assert result.exit_code == 1
+    assert all(f"[{row}, {column}, 0]" in result.stdout for row, column in product(range(3), repeat=2))
+    assert VectorSet.open(tmp_path / "t").manifest.stimulus_count == ambiguous[1].layers[0].separation.stimuli
+
+
 def test_without_a_fit_no_file_is_written_and_the_status_is_1(ambiguous, tmp_path):
     bench, plain = ambiguous[0], ["--layout", "axes=NHWC:NHWC", "--layout", "elements_per_word=1"]
     dump = write_dump(tmp_path / "dump.hex", bench.outputs()[..., ::-1])

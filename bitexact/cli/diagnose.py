@@ -1,6 +1,6 @@
 """The `diagnose` command, and the options for a diagnosis that it shares with `check`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import wraps
 from pathlib import Path
@@ -33,34 +33,36 @@ class Wanted:
 
     def deliver(self, diagnosis: "Diagnosis | None", inputs: Sequence[Path], as_json: bool) -> None:
         """Writes what was asked for, or says why there is nothing to write."""
-
-        def say(text: object) -> None:
-            click.echo(text, err=as_json)
-
-        def write(path: Path | None, what: Any, otherwise: str, how: str) -> None:
-            if path and what:
-                from bitexact.compare import diagnosis as writers
-
-                getattr(writers, how)(what, path, inputs)
-            if path:
-                say(f"Wrote {path}" if what else f"Did not write {path}: {otherwise}")
-
-        derivation = diagnosis and diagnosis.derivation
-        separations = (
-            [layer.separation.replay for layer in diagnosis.layers if layer.separation] if diagnosis else []
-        )
+        derivation = diagnosis.derivation if diagnosis else None
         if self.derive and derivation and not as_json:
-            say(derivation)
-        write(self.fit, diagnosis and diagnosis.fitted, "no target was fitted", "write_fit")
-        write(
-            self.reproducer,
-            derivation and derivation.replay,
-            "there is no wrong value to replay",
-            "write_replay",
+            click.echo(derivation)
+        if not (self.fit or self.reproducer or self.tell_apart):
+            return
+        from bitexact.compare.diagnosis import write_fit, write_replay
+
+        separation = (
+            next((one.separation for one in diagnosis.layers if one.separation), None) if diagnosis else None
         )
-        write(
-            self.tell_apart, next(iter(separations), None), "there are no fits to tell apart", "write_replay"
-        )
+        files: list[tuple[Path | None, Callable[..., object], object, str]] = [
+            (self.fit, write_fit, diagnosis and diagnosis.fitted, "no target was fitted"),
+            (
+                self.reproducer,
+                write_replay,
+                derivation and derivation.replay,
+                "no wrong value can be replayed",
+            ),
+            (
+                self.tell_apart,
+                write_replay,
+                separation and separation.replay,
+                "there are no fits to tell apart",
+            ),
+        ]
+        for path, write, content, otherwise in files:
+            if path and content:
+                write(content, path, inputs)
+            if path:
+                click.echo(f"Wrote {path}" if content else f"Did not write {path}: {otherwise}", err=as_json)
 
 
 def diagnosis_options(command: Command) -> Command:

@@ -53,7 +53,9 @@ def _shortest_toml(target: Target) -> str:
     whole, base = target.to_dict(), target.name.removesuffix(FITTED)
     if base in preset_names():
         added = whole.get("override", [])[len(Target.load(base).overrides) :]
-        about = {key: whole[key] for key in ("name", "description", "evidence") if key in whole}
+        about: dict[str, Any] = {
+            key: whole[key] for key in ("name", "description", "evidence") if key in whole
+        }
         document: dict[str, Any] = {"extends": base, **about}
         if added:
             document["override"] = added
