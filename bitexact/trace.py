@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -71,10 +71,17 @@ class Tensors(Mapping[int | str, Array]):
     def __init__(self, arrays: Mapping[int, Array], graph: Graph) -> None:
         self._arrays, self._graph = arrays, graph
 
+    @cached_property
+    def _by_name(self) -> dict[str, list[int]]:
+        indices: dict[str, list[int]] = {}
+        for index in self._arrays:
+            indices.setdefault(self._graph.tensors[index].name, []).append(index)
+        return indices
+
     def __getitem__(self, key: int | str) -> Array:
         if not isinstance(key, str):
             return self._arrays[key]
-        matches = [index for index in self._arrays if self._graph.tensors[index].name == key]
+        matches = self._by_name.get(key, [])
         if len(matches) > 1:
             raise InputError(f"tensors {matches} are all named {key!r}; use an index")
         if not matches:

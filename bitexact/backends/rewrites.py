@@ -133,7 +133,7 @@ def _by_phases(layer: Convolution) -> list[Map | Convolution]:
 def _without_idle_taps(layer: Convolution) -> Convolution:
     """Drops the window's outer rows and columns where they only ever meet padding that adds 0."""
     window, fixed = layer.window, layer.fixed_weights
-    if fixed is None or not _padding_is_idle(layer):
+    if fixed is None or window.size == (1, 1) or not _padding_is_idle(layer):
         return layer
     kept, pads = [], []
     for axis in (0, 1):

@@ -13,6 +13,8 @@ from bitexact.lowering.formula import Formula
 from bitexact.ops.chain import Node, Where, apply
 from bitexact.steps import Value
 
+SMALL = 2**20
+
 
 @dataclass(frozen=True)
 class Float32:
@@ -41,6 +43,11 @@ class Float32:
 
     def rounded(self, rounding: str) -> Value:
         return steps.to_integer(steps.to_float(self.value, "float32"), rounding)
+
+    def whole(self, rounding: str, *, is_small: bool = False) -> "Float32":
+        """Rounded, as a float. Where nothing past `SMALL` can occur or matter, 32 bits do it faster."""
+        rounded = self.rounded(rounding)
+        return Float32(steps.clamp(rounded, -SMALL, SMALL) if is_small else rounded)
 
     def _step(self, operation: str, other: "Term") -> "Float32":
         return Float32(steps.float_step(operation, self.value, _value(other), "float32"))

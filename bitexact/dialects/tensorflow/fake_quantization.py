@@ -94,8 +94,8 @@ def _fake_quantize(
         shifted = Float32(x).clamp(low, high) - low
         levels = shifted / step if divides else shifted * inverse
         if old:
-            return Float32((levels + 0.5).rounded("floor")) * step + low
-        return Float32((levels - zero + 0.5).rounded("floor")) * step
+            return (levels + 0.5).whole("floor", is_small=True) * step + low
+        return (levels - zero + 0.5).whole("floor", is_small=True) * step
 
     operands = {"inputs": x, "min": low, "max": high, "step": step, "inverse": inverse}
     operands["zero"] = np.floor(-low * inverse + np.float32(0.5))

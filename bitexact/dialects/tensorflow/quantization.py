@@ -83,7 +83,8 @@ def quantize_v2(
         if mode == "SCALED":
             return (Float32(x).clamp(low, high) * factor).rounded(rounding)
         if mode == "MIN_FIRST":
-            return min_first_code(x, low, factor, dtype)
+            # The range holds zero, so codes of up to 16 bits are all near it.
+            return min_first_code(x, low, factor, dtype, is_small=dtype.itemsize <= 2)
         scaled = (Float32(x).clamp(low, high) - low) * factor
         return (scaled + lowest).rounded("ties-away") if lowest else (scaled + 0.5).rounded("toward-zero")
 
@@ -153,10 +154,12 @@ def dequantize(
     return result
 
 
-def min_first_code(x: Value, low: Value, factor: Value, dtype: np.dtype[Any]) -> Value:
+def min_first_code(
+    x: Value, low: Value, factor: Value, dtype: np.dtype[Any], is_small: bool = False
+) -> Value:
     lowest, highest = type_range(dtype)
-    start = Float32((Float32(low) * factor).rounded("ties-away")) - lowest
-    shifted = Float32((Float32(x) * factor).rounded("ties-away")) - start
+    start = (Float32(low) * factor).whole("ties-away", is_small=is_small) - lowest
+    shifted = (Float32(x) * factor).whole("ties-away", is_small=is_small) - start
     # The highest int32 is no float32, so TensorFlow stops at the one below it.
     return steps.clamp(shifted.rounded("toward-zero"), lowest, min(highest, 2**31 - 128))
 
