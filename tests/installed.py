@@ -6,7 +6,6 @@ Its argument is the Python version that it must find.
 import importlib
 import importlib.util
 import json
-import pkgutil
 import shutil
 import subprocess
 import sys
@@ -51,10 +50,10 @@ def check_every_file_arrived():
 
 def check_every_module_imports():
     """Or lacks nothing but an extra."""
-    for module in pkgutil.walk_packages(bx.__path__, "bitexact."):
+    for path in PACKAGE.rglob("*.py"):
+        parts = path.relative_to(PACKAGE.parent).with_suffix("").parts
         try:
-            if not module.name.endswith("__main__"):
-                importlib.import_module(module.name)
+            importlib.import_module(".".join(part for part in parts if not part.startswith("__")))
         except (ModuleNotFoundError, bx.Error) as error:
             missing = error if isinstance(error, ModuleNotFoundError) else error.__context__
             if getattr(missing, "name", None) not in EXTRAS:
