@@ -231,7 +231,8 @@ typedef struct {
     bx_winograd winograd;
 
     int64_t finish, rescale_form;
-    bx_address rescales; /* bx_rescale for each strip */
+    int64_t may_join_strips; /* one dense group's modular sums, which are only rescaled to bytes */
+    bx_address rescales;     /* bx_rescale for each strip */
     bx_steps steps;
 
     bx_address strips; /* bx_strip */

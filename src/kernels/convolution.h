@@ -103,7 +103,11 @@ static void run_convolution(const void *description, char *const *slots, char *s
                             rows * window->output_width,
                             index,
                             first_pixel};
-        taken = by_patches ? run_band_by_patches(place, slots, scratch)
-                           : run_band(place, neighbouring_strips(convolution, index, end), slots, scratch);
+        if (by_patches)
+            taken = run_band_by_patches(place, slots, scratch);
+        else if (place.rows == 1 && convolution->may_join_strips)
+            taken = run_pixel(place, end, slots);
+        else
+            taken = run_band(place, neighbouring_strips(convolution, index, end), slots, scratch);
     }
 }

@@ -2,6 +2,8 @@
 
 enum {
     BLOCK_VECS = BLOCK_STRIPS * STRIP_VECS,
+    PIXEL_STRIPS = STRIP_VECS > 2 ? 2 : 4, /* in a block of one row */
+    PIXEL_VECS = PIXEL_STRIPS * STRIP_VECS,
     BLOCK_SUMS = BLOCK_STRIPS * BX_TILE, /* as many flags follow them, not 0 where a sum overflowed */
 };
 
@@ -32,7 +34,7 @@ typedef struct {
     const char *staged;
     const int32_t *pixels, *offsets, *weights, *start, *last_bias;
     const uint8_t *checks;
-    int64_t units, strip_pitch;
+    int64_t units, strip_pitch, sums_pitch;
     int32_t low, high;
 } dot_operands;
 
@@ -76,7 +78,7 @@ BX_INLINE void dot_block(const dot_operands *in, int64_t first_row, int32_t *sum
                          dot_form form) {
     const char *corners[BLOCK_ROWS];
     const bool saturates = form.sum == BX_SUM_SATURATING || form.sum == BX_SUM_COUNTING;
-    vec sums[BLOCK_ROWS][BLOCK_VECS], changed[BLOCK_ROWS][BLOCK_VECS];
+    vec sums[BLOCK_ROWS][PIXEL_VECS], changed[BLOCK_ROWS][PIXEL_VECS];
     BX_UNROLL
     for (int row = 0; row < rows; row++) {
         corners[row] = in->staged + in->pixels[first_row + row];
@@ -91,7 +93,7 @@ BX_INLINE void dot_block(const dot_operands *in, int64_t first_row, int32_t *sum
     }
     const int32_t *unit = in->offsets, *unit_weights = in->weights;
     do {
-        vec weights[BLOCK_VECS];
+        vec weights[PIXEL_VECS];
         BX_UNROLL
         for (int v = 0; v < form.vecs; v++)
             weights[v] = load_weights(unit_weights, in->strip_pitch, v, form);
@@ -123,7 +125,7 @@ BX_INLINE void dot_block(const dot_operands *in, int64_t first_row, int32_t *sum
             vec sum = sums[row][v];
             if (saturates)
                 sum = saturate(sum + load_vec(in->last_bias + v * BX_LANES), in, &changed[row][v]);
-            int32_t *to = sums_out + v / STRIP_VECS * BX_TILE + (first_row + row) * BX_STRIP +
+            int32_t *to = sums_out + v / STRIP_VECS * in->sums_pitch + (first_row + row) * BX_STRIP +
                           v % STRIP_VECS * BX_LANES;
             store_vec(to, sum);
             if (form.sum == BX_SUM_COUNTING)
@@ -132,22 +134,28 @@ BX_INLINE void dot_block(const dot_operands *in, int64_t first_row, int32_t *sum
     }
 }
 
-BX_INLINE void dot_rows(const tile_place *tile, const unit_run *run, int32_t *sums, dot_form form) {
+BX_INLINE dot_operands operands_of(const tile_place *tile, unit_run run, dot_form form) {
     const bx_convolution *convolution = tile->convolution;
-    const int64_t strip_pitch = convolution->unit_count * unit_pitch(form), rows = tile->rows;
-    const dot_operands in = {
+    const int64_t strip_pitch = convolution->unit_count * unit_pitch(form);
+    return (dot_operands){
         .staged = tile->staged,
         .pixels = tile->pixels,
-        .offsets = (const int32_t *)convolution->unit_offsets + run->first,
-        .weights = tile->weights + tile->strip * strip_pitch + run->first * unit_pitch(form),
-        .start = run->start,
+        .offsets = (const int32_t *)convolution->unit_offsets + run.first,
+        .weights = tile->weights + tile->strip * strip_pitch + run.first * unit_pitch(form),
+        .start = run.start,
         .last_bias = (const int32_t *)convolution->last_bias + tile->strip * BX_STRIP,
         .checks = (const uint8_t *)convolution->unit_checks,
-        .units = run->count,
+        .units = run.count,
         .strip_pitch = strip_pitch,
+        .sums_pitch = BX_TILE,
         .low = (int32_t)convolution->low,
         .high = (int32_t)convolution->high,
     };
+}
+
+BX_INLINE void dot_rows(const tile_place *tile, const unit_run *run, int32_t *sums, dot_form form) {
+    const dot_operands in = operands_of(tile, *run, form);
+    const int64_t rows = tile->rows;
     /* The limits of a saturating sum take two registers, and each of its flags one. */
     const int most = form.sum == BX_SUM_COUNTING                       ? 2
                      : form.sum == BX_SUM_SATURATING && BLOCK_ROWS > 4 ? 4

@@ -13,6 +13,7 @@
 #include "wide.h"
 #include "winograd.h"
 #include "finish.h"
+#include "pixel.h"
 #include "convolution.h"
 
 #define BX_PATH(name)                                                                                        \

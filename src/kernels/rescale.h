@@ -115,11 +115,8 @@ BX_INLINE void rescale_rows_to_bytes(char *to, int64_t pitch, const int32_t *val
         BX_UNROLL
         for (int part = 0; part < 4; part++) {
             const int64_t row = first + part / vecs;
-            const bool spared =
-                form == BX_RESCALE_FLOAT64 && row >= rows; /* it is slow, and mostly has one row */
             scaled[part] =
-                spared ? low
-                       : scale_with_offset(values + row * BX_STRIP + part % vecs * BX_LANES, &by[part], form);
+                scale_with_offset(values + row * BX_STRIP + part % vecs * BX_LANES, &by[part], form);
         }
         const vec bytes = clamp_bytes(saturate_to_bytes(scaled), low, high) ^ flip;
         BX_UNROLL

@@ -65,7 +65,7 @@ def fully_connected(draw: Draw):
 
 
 def large_layers(draw: Draw):
-    """Too slow for every test: filters cut into pieces, on ragged edges, and deep depthwise layers."""
+    """Too slow for every test: filters cut into pieces, on ragged edges, and deep layers."""
     variants = itertools.cycle(itertools.product(WEIGHT_FORMATS[::2], ("extreme codes", *SCALE_STYLES)))
     for kernel, image, depth, channels in [
         ((3, 3), (8, 8), 16, 16),
@@ -83,6 +83,8 @@ def large_layers(draw: Draw):
         kernel, image, options = _geometry(draw, (3, 3), (stride, stride), (dilation, dilation), 7)
         shapes = (1, *image, depth), (1, *kernel, depth)
         yield _case(draw, "DEPTHWISE_CONV_2D", *shapes, options | {"depth_multiplier": 1}, *next(variants))
+    for channels in (48 * 16 + 7, 49 * 16):  # one pixel, and more strips than a tile has rows
+        yield _case(draw, "FULLY_CONNECTED", (1, 9), (channels, 9), {}, *next(variants))
 
 
 def _variants(repeats):

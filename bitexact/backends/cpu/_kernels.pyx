@@ -104,7 +104,7 @@ cdef extern from "program.h" nogil:
         bx_ordered_sum ordered
         bx_steps steps
         int64_t strip_count, strips_per_task, band_rows, bands, strip_blocks, staged_at
-        int64_t staged_channels, segment_count, widens_weights
+        int64_t staged_channels, segment_count, widens_weights, may_join_strips
         uintptr_t corners, segments
         bx_winograd winograd
 

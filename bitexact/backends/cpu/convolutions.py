@@ -88,7 +88,9 @@ def plan_convolution(
         units, scratch_size = winograd.fields(layer, memory, staging.width, rows, scratch_size)
     else:
         units = _unit_fields(packed, memory, rows)
+    plain_sums = kernel.code in (c.BX_SUM_BYTES, c.BX_SUM_WORDS) and not (sums["wrap_shift"] or keeps_sums)
     fields = {
+        "may_join_strips": plain_sums and layer.groups == 1 and finish["finish"] == c.BX_FINISH_RESCALE,
         "input": memory.place(layer.input),
         "accumulators": memory.place(layer.accumulators) if keeps_sums else NOWHERE,
         "accumulator_item_size": layer.accumulators.dtype.itemsize,
