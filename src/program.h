@@ -221,8 +221,10 @@ typedef struct {
     bx_address unit_checks;  /* uint8: clamp after this unit */
     bx_address segments;     /* int32: the first unit of each, then the count of units */
     int64_t segment_count;
-    bx_place weights;       /* [strip][unit][BX_STRIP] int32 */
-    int64_t widens_weights; /* they are kept as bytes, in half the space */
+    bx_place weights;          /* [strip][unit][BX_STRIP] int32 */
+    int64_t widens_weights;    /* they are kept as bytes, in half the space */
+    bx_address weight_centres; /* [strip][BX_STRIP] int32, if the weights are kept less these */
+    int64_t totals_at;         /* where each window's total then lies in a worker's scratch */
     int64_t image_weights; /* how many of those lie between the weights of two images; 0 if they share them */
     bx_address first_bias, last_bias; /* [strip][BX_STRIP] int32; int64 for a wide or ordered sum */
     int64_t low, high;                /* of a saturating or wide sum */

@@ -66,13 +66,13 @@ def test_large_layers_equal_the_oracle(cases, kernels, monkeypatch, path, thread
     def check(case):
         expected = case.expected(TFLITE_MICRO)
         sim = bx.load(case.model).compile("tflite-micro", threads=threads)
-        assert (kernels[-1].code == c.BX_SUM_WINOGRAD) == (
-            case.operator.kind == "CONV_2D" and has_winograd(path)
-        )
+        if case.operator.kind == "CONV_2D":
+            assert kernels[-1].code == (c.BX_SUM_WINOGRAD if has_winograd(path) else c.BX_SUM_BYTES)
         assert_same_outputs(sim.run(*case.inputs), case, expected.tensors)
         assert_same_layer(sim.trace(*case.inputs).layers[0], expected.layers[0], "tflite-micro")
 
     check_each(cases, check)
+    assert any(kernel.weight_centres is not None for kernel in kernels) != has_winograd(path)
 
 
 @pytest.mark.parametrize(

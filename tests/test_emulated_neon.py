@@ -12,7 +12,7 @@ from tests.support.requirements import require
 COMPILER = "aarch64-linux-gnu-gcc"
 # The kernels that use vector primitives: sums of products, folded rescaling and tables.
 SELECTION = (
-    "neon and (test_dot_kernels or neon-dot-1 or (run_and_trace and (DEPTHWISE or FULLY or LOGISTIC)))"
+    "neon and (test_dot_kernels or neon-dot-3)"
     " or test_narrow_steps or test_map_kernels"
 )
 

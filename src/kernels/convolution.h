@@ -37,6 +37,8 @@ BX_INLINE int64_t run_tile(tile_place tile, int64_t available, char *const *slot
     const int32_t *bias = (const int32_t *)convolution->first_bias + tile.strip * BX_STRIP;
     int strips = dot_tile(&tile, (unit_run){0, convolution->unit_count, bias}, sums, available);
     for (int done = 0; done < strips; done++, tile.strip++) {
+        if (MULTIPLIES_BYTES && convolution->weight_centres)
+            add_centres(&tile, sums + done * BX_TILE, scratch);
         fit_sums(&tile, sums + done * BX_TILE, sums + BLOCK_SUMS + done * BX_TILE, slots);
         finish_sums(&tile, sums + done * BX_TILE, true, slots, scratch);
     }
@@ -75,6 +77,7 @@ static void run_convolution(const void *description, char *const *slots, char *s
     const int64_t image = band / convolution->bands,
                   first_row = band % convolution->bands * convolution->band_rows;
     const int64_t rows = bx_minimum(convolution->band_rows, window->output_height - first_row);
+    const int64_t pixels = rows * window->output_width;
     const int64_t first_pixel = (image * window->output_height + first_row) * window->output_width;
 
     const int64_t image_size = window->height * window->width * window->channels;
@@ -85,9 +88,12 @@ static void run_convolution(const void *description, char *const *slots, char *s
     char *staged = scratch + convolution->staged_at;
 
     const int64_t end = bx_minimum((block + 1) * convolution->strips_per_task, convolution->strip_count);
+    const int32_t *corners = (const int32_t *)convolution->corners;
     int64_t staged_from = -1, taken = 1;
     for (int64_t index = block * convolution->strips_per_task; index < end; index += taken) {
         const bx_strip *strip = (const bx_strip *)convolution->strips + index;
+        const tile_place place = {convolution, staged + strip->input_offset, weights, corners, pixels, index,
+                                  first_pixel};
         if (strip->staged_from != staged_from) {
             staged_from = strip->staged_from;
             stage_band(convolution, input + staged_from * convolution->input_item_size,
@@ -95,17 +101,12 @@ static void run_convolution(const void *description, char *const *slots, char *s
                        (rows - 1) * window->stride_height + convolution->staged_span, staged);
             if (by_patches)
                 transform_band(convolution, staged, rows, scratch + convolution->winograd.transformed_at);
+            if (MULTIPLIES_BYTES && convolution->weight_centres)
+                total_windows(place, scratch);
         }
-        tile_place place = {convolution,
-                            staged + strip->input_offset,
-                            weights,
-                            (const int32_t *)convolution->corners,
-                            rows * window->output_width,
-                            index,
-                            first_pixel};
         if (by_patches)
             taken = run_band_by_patches(place, slots, scratch);
-        else if (place.rows == 1 && convolution->may_join_strips)
+        else if (pixels == 1 && convolution->may_join_strips)
             taken = run_pixel(place, end, slots);
         else
             taken = run_band(place, neighbouring_strips(convolution, index, end), slots, scratch);

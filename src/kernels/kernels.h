@@ -9,6 +9,7 @@
 #include "staging.h"
 #include "dot.h"
 #include "ceiling.h"
+#include "centres.h"
 #include "ordered.h"
 #include "wide.h"
 #include "winograd.h"

@@ -8,11 +8,11 @@ import subprocess
 
 import numpy as np
 
-from bitexact.backends.arena import round_up
 from bitexact.backends.cpu import _kernels as c
-from bitexact.backends.cpu.memory import Memory
 
-CONSTANTS_AT = 1 << 32  # in the server
+# This process keeps arrays in a few far-apart regions. Each has its place in the server, from the second on.
+REGION_BYTES, REGIONS = 1 << 31, 4
+regions, address_here = [], c.address_of
 
 server = subprocess.Popen(
     ["qemu-aarch64", "-cpu", "neoverse-n1", os.environ["NEON_SERVER"]],
@@ -21,11 +21,17 @@ server = subprocess.Popen(
 )
 
 
-def address_in_server(memory, constants):
-    data = constants if isinstance(constants, bytes) else constants.tobytes()
-    start = sum(map(len, memory.keep_alive))
-    memory.keep_alive.append(data.ljust(round_up(len(data)), b"\0"))
-    return CONSTANTS_AT + start
+def address_in_server(array):
+    address = address_here(array)
+    if not any(0 <= address - start < REGION_BYTES for start in regions):
+        regions.append(address - address % 4096 - REGION_BYTES // 2)
+    index = next(index for index, start in enumerate(regions) if 0 <= address - start < REGION_BYTES)
+    assert index < REGIONS
+    return (1 + index) * REGION_BYTES + address - regions[index]
+
+
+def words(*values):
+    return np.array(values, np.int64).tobytes()
 
 
 class Runner:
@@ -34,16 +40,16 @@ class Runner:
     def __init__(
         self, path, primitives, count, scratch, arena, inputs, outputs, strides, threads, keep_alive
     ):
-        constants = b"".join(keep_alive)
-        self.plan = CONSTANTS_AT, len(constants), primitives, count, scratch, arena, len(strides)
-        self.tables, self.threads = constants + strides.tobytes(), threads
+        self.plan, self.threads = (len(keep_alive), primitives, count, scratch, arena, len(strides)), threads
+        constants = (words(address_in_server(array), array.nbytes) + array.tobytes() for array in keep_alive)
+        self.tables = b"".join([*constants, strides.tobytes()])
 
     def run(self, inputs):
         """Declines, so that the caller takes `run_into`."""
 
     def run_into(self, inputs, outputs, counters, stimuli):
         arrays = [counters, *inputs, *outputs]
-        server.stdin.write(np.array([*self.plan, stimuli, self.threads], np.int64).tobytes() + self.tables)
+        server.stdin.write(words(*self.plan, stimuli, self.threads) + self.tables)
         server.stdin.writelines(array.tobytes() for array in arrays)
         server.stdin.flush()
         replies = [
@@ -54,9 +60,9 @@ class Runner:
             array[...] = reply
 
 
+server.stdin.write(words(REGION_BYTES, REGIONS * REGION_BYTES))
 name, byte_inputs = server.stdout.readline().decode().split()
-c.paths, c.Runner = lambda: {name: int(byte_inputs)}, Runner
-Memory.address = Memory.shared_address = address_in_server
+c.paths, c.Runner, c.address_of = lambda: {name: int(byte_inputs)}, Runner, address_in_server
 
 
 def pytest_unconfigure():

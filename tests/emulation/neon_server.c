@@ -11,7 +11,7 @@
 const bx_path bx_path_portable = {.name = "portable"};
 
 typedef struct {
-    int64_t constants_at, constants_size, primitives, primitive_count;
+    int64_t constant_count, primitives, primitive_count;
     int64_t scratch_size, arena_size, slot_count, stimuli, threads;
 } request;
 
@@ -28,9 +28,10 @@ static int never(void) {
 static void serve(const bx_path *path) {
     request asked;
     receive(&asked, sizeof asked);
-    void *constants = mmap((void *)asked.constants_at, (size_t)asked.constants_size + 1,
-                           PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
-    receive(constants, asked.constants_size);
+    for (int64_t index = 0, place[2]; index < asked.constant_count; index++) {
+        receive(place, sizeof place);
+        receive((void *)place[0], place[1]);
+    }
     int64_t strides[asked.slot_count];
     receive(strides, (int64_t)sizeof strides);
     char *slots[asked.slot_count];
@@ -57,6 +58,12 @@ static void serve(const bx_path *path) {
 int main(void) {
     const bx_path *path = bx_available_path(bx_available_path(1) != NULL);
     printf("%s %d\n", path->name, path->byte_inputs);
+    fflush(stdout);
+    int64_t constants[2]; /* the address and size of the space for them */
+    receive(constants, sizeof constants);
+    if (mmap((void *)constants[0], (size_t)constants[1], PROT_READ | PROT_WRITE,
+             MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0) != (void *)constants[0])
+        return 1;
     while (fflush(stdout) == 0)
         serve(path);
 }

@@ -104,8 +104,8 @@ cdef extern from "program.h" nogil:
         bx_ordered_sum ordered
         bx_steps steps
         int64_t strip_count, strips_per_task, band_rows, bands, strip_blocks, staged_at
-        int64_t staged_channels, segment_count, widens_weights, may_join_strips
-        uintptr_t corners, segments
+        int64_t staged_channels, segment_count, widens_weights, may_join_strips, totals_at
+        uintptr_t corners, segments, weight_centres
         bx_winograd winograd
 
     ctypedef struct bx_primitive:

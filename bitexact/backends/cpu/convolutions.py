@@ -63,6 +63,9 @@ def pack_convolution(layer: Convolution, *, counted: bool, byte_inputs: int) -> 
     units, packers = Units.of(continues, kernel.unit_width), list[Map]()
     if layer.fixed_weights is None:
         weights, packers = units.pack_at_run_time(flat, order, strips, kernel.weight_type)
+    elif kernel.weight_centres is not None:
+        centred, more_strips = strips.centred(flat.constant()[0], kernel.weight_centres)
+        weights = units.pack(centred, order, more_strips, kernel.weight_type)
     else:
         stored = np.int8 if kernel.widens_weights else kernel.weight_type
         weights = units.pack(flat.constant()[0], order, strips, stored)
@@ -89,8 +92,13 @@ def plan_convolution(
     else:
         units = _unit_fields(packed, memory, rows)
     plain_sums = kernel.code in (c.BX_SUM_BYTES, c.BX_SUM_WORDS) and not (sums["wrap_shift"] or keeps_sums)
+    centres, totals_at = kernel.weight_centres, scratch_size
+    if centres is not None:
+        plain_sums, scratch_size = False, totals_at + rows * layer.output.shape[2] * c.BX_STRIP * 4
     fields = {
         "may_join_strips": plain_sums and layer.groups == 1 and finish["finish"] == c.BX_FINISH_RESCALE,
+        "weight_centres": 0 if centres is None else memory.address(strips.lay_out(centres)),
+        "totals_at": totals_at,
         "input": memory.place(layer.input),
         "accumulators": memory.place(layer.accumulators) if keeps_sums else NOWHERE,
         "accumulator_item_size": layer.accumulators.dtype.itemsize,

@@ -37,6 +37,13 @@ class Strips:
             values = grouped
         return values.reshape(self.count, c.BX_STRIP, *rest)
 
+    def centred(self, weights: Array, centres: Array) -> tuple[Array, "Strips"]:
+        """One group's [channel, tap] less each channel's centre, and after them a strip of 1s."""
+        more = Strips((self.count + 1) * c.BX_STRIP, 1)
+        centred = np.ones((more.channels, weights.shape[1]), np.int8)
+        np.subtract(weights, centres[:, None], out=centred[: self.channels], casting="unsafe")
+        return centred, more
+
     def places(self) -> tuple[Array, Array, Array]:
         """Each strip's group, first channel and number of channels."""
         group, within = np.divmod(np.arange(self.count), self.per_group)

@@ -39,6 +39,7 @@ class SumKernel:
     cost: float  # nanoseconds for a product, roughly
     segment_units: int = 0  # of a wide sum
     widens_weights: bool = False
+    weight_centres: Array | None = None  # of each channel, if its weights fit bytes only less that
 
     @property
     def unit_width(self) -> int:
@@ -83,22 +84,11 @@ def choose_sum(layer: Convolution, *, depthwise: bool, counted: bool, byte_input
         unordered = Summation(summation.registers if summation else (), order, np.zeros(taps, bool), taps)
         centre = word_centre if fixed else layer.input_offset
         words = SumKernel(c.BX_SUM_WORDS, np.int16, centre, unordered, 0.015)
-        has_bytes = fixed and weights_fit(8)
-        if not is_modular(layer, counted=needs_more_bits):
-            largest_unit = 2 * max(centre - lowest, highest - centre) * max(-least_weight, most_weight, 1)
-            if largest_unit <= INT32[1]:
-                return replace(words, code=c.BX_SUM_WIDE, segment_units=INT32[1] // largest_unit)
-        elif byte_inputs != c.BX_NO_BYTES and has_bytes and layer.input.dtype.itemsize == 1:
-            centre = lowest + 128 * (byte_inputs == c.BX_SIGNED_BYTES)
-            return SumKernel(c.BX_SUM_BYTES, np.int8, centre, unordered, 0.006)
-        # To count wraps, all 32 bits of a sum are needed.
-        elif (
-            byte_inputs == c.BX_NO_BYTES and not counted and winograd.is_exact(layer) and winograd.pays(layer)
-        ):
-            return replace(words, code=c.BX_SUM_WINOGRAD, cost=0.008)
-        else:
-            few_pixels = layer.output.size <= FEW_PIXELS * layer.channels
-            return replace(words, widens_weights=has_bytes and few_pixels and not depthwise)
+        if is_modular(layer, counted=needs_more_bits):
+            return _cheapest_modular(layer, words, byte_inputs, fit_bytes=weights_fit(8), counted=counted)
+        largest_unit = 2 * max(centre - lowest, highest - centre) * max(-least_weight, most_weight, 1)
+        if largest_unit <= INT32[1]:
+            return replace(words, code=c.BX_SUM_WIDE, segment_units=INT32[1] // largest_unit)
 
     summation = summation_of(layer)
     accumulator = summation.registers[-1]
@@ -118,6 +108,27 @@ def choose_sum(layer: Convolution, *, depthwise: bool, counted: bool, byte_input
             0.05,
         )
     return SumKernel(c.BX_SUM_ORDERED, np.int32, word_centre, summation, 0.5)
+
+
+def _cheapest_modular(
+    layer: Convolution, words: SumKernel, byte_inputs: int, *, fit_bytes: bool, counted: bool
+) -> SumKernel:
+    if (weights := layer.fixed_weights) is None:
+        return words
+    if byte_inputs == c.BX_NO_BYTES:
+        # To count wraps, all 32 bits of a sum are needed.
+        if not counted and winograd.is_exact(layer) and winograd.pays(layer):
+            return replace(words, code=c.BX_SUM_WINOGRAD, cost=0.008)
+    elif layer.input.dtype.itemsize == 1:
+        centre = type_range(layer.input.dtype)[0] + 128 * (byte_inputs == c.BX_SIGNED_BYTES)
+        as_bytes = SumKernel(c.BX_SUM_BYTES, np.int8, centre, words.summation, 0.006)
+        if fit_bytes:
+            return as_bytes
+        centres = weights.min(axis=(1, 2, 3)).astype(np.int32) + 128
+        if layer.groups == 1 and (weights.max(axis=(1, 2, 3)) - centres < 128).all():
+            return replace(as_bytes, weight_centres=centres)
+    few_pixels = layer.output.size <= FEW_PIXELS * layer.channels
+    return replace(words, widens_weights=fit_bytes and few_pixels and layer.groups == 1)
 
 
 def sum_fields(layer: Convolution, kernel: SumKernel, strips: Strips, planner: Planner) -> tuple[Fields, int]:
