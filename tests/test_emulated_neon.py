@@ -11,10 +11,7 @@ from tests.support.requirements import require
 
 COMPILER = "aarch64-linux-gnu-gcc"
 # The kernels that use vector primitives: sums of products, folded rescaling and tables.
-SELECTION = (
-    "neon and (test_dot_kernels or neon-dot-3)"
-    " or test_narrow_steps or test_map_kernels"
-)
+SELECTION = "neon and (test_dot_kernels or neon-dot-3) or test_narrow_steps or test_map_kernels"
 
 pytestmark = pytest.mark.skipif("neon-dot" in bx.cpu_paths(), reason="this processor runs the path itself")
 
