@@ -15,6 +15,7 @@ import numpy as np
 import pytest
 
 import bitexact as bx
+from bitexact import steps
 from bitexact.compare.emulation import Differences
 from bitexact.lowering import products, scales
 from tests import test_manual
@@ -193,6 +194,11 @@ class TestWrongKernels:
             monkeypatch.setattr(products, "_read_bias", lambda *arguments: read_bias(*arguments) + 1)
         model = bx.load(MODEL)
         assert bx.emulate(model, bx.Stimuli.random(model, 40)).layers[0].unexplained
+
+    def test_a_program_with_the_wrong_tie_rule(self, monkeypatch):
+        shift = steps.shift_right
+        monkeypatch.setattr(steps, "shift_right", lambda value, amount, _: shift(value, amount, "ties-up"))
+        assert bx.emulate(scaling(scale=0.25), column(-14)).causes == {"unexplained": 1}
 
 
 class TestCoverage:

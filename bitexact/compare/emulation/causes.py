@@ -11,7 +11,7 @@ from bitexact.compare.emulation.replay.sums import FLOAT32_INTEGERS
 from bitexact.compare.emulation.report import Cause
 from bitexact.graph import Array
 from bitexact.program import Layer
-from bitexact.steps import type_range
+from bitexact.steps import in_order, type_range
 from bitexact.target.operands import BUILT_IN
 from bitexact.target.schema import Settings
 from bitexact.target.step_lists import kind_of
@@ -20,6 +20,7 @@ from bitexact.target.target import expanded_steps
 CAUSES = list(Cause)
 FLOAT32_ERROR = 2.0**-24  # the most that one operation is off by, for a result of 1
 _FLOAT64_NOISE = 2.0**-46  # of the exact value, which takes a few float64 operations
+_ROUNDING_STEPS = ("shift_right", "divide", "to_integer")
 _USUAL_STEPS = ["rescale", {"add": "output_zero_point"}, {"clamp": ["output_min", "output_max"]}]
 
 
@@ -103,6 +104,18 @@ def has_own_steps(settings: Settings) -> bool:
         or not {settings["input.convert"], settings["weights.convert"]} <= {"exact", "rebias"}
         or _changes_products(settings)
     )
+
+
+def rounds_as_told(layer: Layer, settings: Settings) -> bool:
+    """Whether the steps after an accumulator round as the target says. The replay takes them as they are."""
+    if not layer.before_clamp or settings["steps"] != _USUAL_STEPS or settings["method"] == "scalar-tail":
+        return True
+    listed = expanded_steps(settings, settings["rescale"], "rescale")
+    if any(kind_of(step) in ("if_negative", "table") for step in listed):
+        return True
+    told = (step["rounding"].replace("stochastic", "floor") for step in listed if "rounding" in step)
+    used = [step.mode for step in in_order([layer.before_clamp]) if step.operation in _ROUNDING_STEPS]
+    return all(mode in told for mode in used)  # in order, but a shift by 0 leaves no step
 
 
 def _changes_products(settings: Settings) -> bool:

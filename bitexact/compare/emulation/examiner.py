@@ -64,6 +64,8 @@ class Examiner:
             record.index, record.operator, first.name, first.shape, first.dtype.kind == "f", is_planar
         )
         self._has_own_steps = causes.has_own_steps(settings)
+        follows_rescale = bool(record.settings) or record.operator == "REQUANTIZE"
+        self._rounds_wrongly = follows_rescale and not causes.rounds_as_told(record, settings)
         self._float_layer: FloatLayer | None = None
         # A constant has nothing to emulate, and neither has an empty tensor.
         if record.outputs and all(one.data is not None or 0 in one.shape for one in record.outputs):
@@ -118,7 +120,9 @@ class Examiner:
         found, evidence = np.full(wrong.shape, CAUSES.index(Cause.UNEXPLAINED)), None
         if layer := self._float_layer:
             evidence = _evidence(Call(layer, batch.integer, dict(states), "float64"), output)
-            found = np.where(wrong, found, self._causes(layer, evidence, output, replay))
+            found = np.where(
+                wrong | self._rounds_wrongly, found, self._causes(layer, evidence, output, replay)
+            )
         if output.number == 0:
             self.report.locate(output.within)
         for index, at, count in zip(*np.unique(found, return_index=True, return_counts=True), strict=True):
