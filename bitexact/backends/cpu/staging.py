@@ -125,7 +125,7 @@ def task_fields(staging: Staging, span: int, strips: Strips, threads: int, work:
     overlap, tile_rows = max(span - stride, 0) // stride, -(-c.BX_TILE_ROWS // width)
     tall = min(6 * overlap, max(rows_within(LARGE_BAND_BYTES), overlap))
     cache = LARGE_BAND_BYTES if layer.weights.size > LARGE_BAND_BYTES // 2 else BAND_BYTES
-    rows = -(-4 * c.BX_TILE_ROWS // width) if by_patches else max(rows_within(cache), tile_rows, tall)
+    rows = winograd.band_rows(layer) if by_patches else max(rows_within(cache), tile_rows, tall)
     bands = max(round(height / rows), 1)
 
     # Spare tasks let a thread make up for a slow one, but each stages some rows again.

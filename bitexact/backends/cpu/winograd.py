@@ -16,7 +16,7 @@ from bitexact.program import Convolution, Pair
 from bitexact.steps import integer_range
 
 FEWEST_PATCHES = 12  # the weights grow, so they must be used often enough
-MAX_ROW_BYTES = 32 << 20  # of one row of transformed patches
+MAX_BAND_BYTES = 32 << 20  # transformed, and even if it is twice as tall as it should be
 SPARE_ROWS = 4  # that rescaling reads past the last sums
 # What the transforms of a patch cost, in products.
 INPUT_COST, OUTPUT_COST = 48, 96
@@ -44,7 +44,7 @@ def pays(layer: Convolution) -> bool:
     )
     return (
         patches >= FEWEST_PATCHES
-        and band_bytes(layer, 2) <= MAX_ROW_BYTES
+        and _band_bytes(layer, min(2 * band_rows(layer), height)) <= MAX_BAND_BYTES
         and patches * cost < 0.85 * height * width * rows * columns * depth * channels
     )
 
@@ -58,7 +58,12 @@ def span(layer: Convolution) -> Pair:
     return rows, columns
 
 
-def band_bytes(layer: Convolution, rows: int) -> int:
+def band_rows(layer: Convolution) -> int:
+    """Enough for a tile of patches."""
+    return round_up(-(-4 * c.BX_TILE_ROWS // layer.output.shape[2]), 2)
+
+
+def _band_bytes(layer: Convolution, rows: int) -> int:
     return c.BX_WINOGRAD_POSITIONS * _position_pitch(layer, rows)
 
 
@@ -89,7 +94,7 @@ def fields(layer: Convolution, memory: Memory, staged_width: int, rows: int, at:
     units = np.arange(0, 2 * depth, 4)
     places = [2 * depth * (down.start * staged_width + across.start) for down, across in pieces]
     corners = np.arange(_patches(layer, rows)) * len(pieces) * piece_bytes
-    sums_at = at + band_bytes(layer, rows)
+    sums_at = at + _band_bytes(layer, rows)
     found = {
         "unit_offsets": memory.address(np.add.outer(starts, units).astype(np.int32)),
         "segments": memory.address(np.cumsum([0, *map(len, by_position)], dtype=np.int32) * units.size),
