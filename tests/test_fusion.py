@@ -1,16 +1,18 @@
 """Maps that the planner folds away. The reference is the same layer on an input that NumPy prepared."""
 
 import itertools
+from functools import partial
 
 import numpy as np
 import pytest
 
 import bitexact as bx
 from bitexact import steps
-from bitexact.backends.cpu import evaluate
+from bitexact.backends.cpu import CpuExecutable, evaluate
+from bitexact.backends.host import with_host_calls
 from bitexact.backends.rewrites import prepared_primitives
 from bitexact.lowering import lower
-from bitexact.program import Counter, Map, Program
+from bitexact.program import Counter, HostCall, Map, Program
 from bitexact.views import View
 from tests.support.comparison import assert_same_array
 from tests.support.model_builder import Graph, Operator, Tensor, constant, int32_constant
@@ -107,3 +109,25 @@ def test_a_square_is_a_function_of_one_byte():
     assert_program_gives(x.astype(int) ** 2, [square], {view: x})
     (planned,) = prepared_primitives(Program((view,), (square.output,), (square,)), evaluate)
     assert len(planned.reads) == 1
+
+
+def test_constants_that_differ_in_one_place_are_not_shared():
+    x, first = np.zeros(5000, np.int32), np.arange(5000, dtype=np.int32)
+    second, view = first + (first == 1234), view_for(x)
+    difference = steps.load(view, (0, 0)) + steps.load(View.of(second)) - steps.load(View.of(first))
+    assert_program_gives(first == 1234, [Map(view_for(x), difference)], {view: x})
+
+
+def test_one_stimulus_passes_host_calls_quickly_unless_it_needs_a_look():
+    x = np.arange(6, dtype=np.float32).reshape(2, 3) ** 2
+    view, check = view_for(x), Counter("NaN")
+    roots = HostCall(view_for(x), (view,), np.sqrt)
+    real = steps.load(roots.output)
+    doubled = Map(view_for(x), steps.float_step("add", real, real, "float32"), ((check, steps.is_nan(real)),))
+    program = Program((view,), (doubled.output, view), (roots, doubled), (check,))
+    run_one = with_host_calls(program, partial(CpuExecutable, path="portable", threads=1)).run_one
+    result, echo = run_one((x,))
+    assert_same_array(result, np.float32([[0, 2, 4], [6, 8, 10]]), "the result")
+    assert not np.shares_memory(echo, x)
+    for inputs in ((-x,), (x.astype(np.float64),), (x.ravel(),), (x.tolist(),), (x, x), ()):
+        assert run_one(inputs) is None
