@@ -24,8 +24,9 @@ def race(benchmark, request):
         benchmark.group = f"{table}: {case}"
         start = time.perf_counter()
         work()  # the first call allocates
-        if time.perf_counter() - start > max(limits["max_time"], 1.0) / 4:
-            benchmark.pedantic(work, rounds=limits["min_rounds"])  # spares the run that calibrates
+        seconds, patience = time.perf_counter() - start, 4 * max(limits["max_time"], 0.5)
+        if seconds > patience / 8:  # slow work needs no calibration, and gets the rounds that fit
+            benchmark.pedantic(work, rounds=max(min(limits["min_rounds"], int(patience / seconds)), 1))
         else:
             benchmark(work)
         if benchmark.stats:
@@ -66,8 +67,9 @@ def pytest_terminal_summary(terminalreporter):
         rows, ratios = [], defaultdict(list)
         for case, figures in cases.items():
             (baseline, own), *others = figures.items()
-            if (title, case, baseline) in SAVED:
-                others.append((f"{baseline}, saved", SAVED[title, case, baseline]))
+            ours = "bitexact" if "bitexact" in figures else baseline
+            if (title, case, ours) in SAVED:
+                others.append((f"{ours}, saved", SAVED[title, case, ours]))
             rows.append({"": case, baseline: _rounded(own)})
             for contender, figure in others:
                 rows[-1][contender] = _rounded(figure)

@@ -21,7 +21,11 @@ TARGET = "litert-2.4"
 WIDTHS = range(16, 20)
 RANDOM = 64  # stimuli, in the place of directed ones
 # A model, a number of stimuli, and a pointwise convolution.
-SIZES = {"small": ("mlperf_kws", 10, 2), "large": ("mobilenet_v2_int8", 6, 7)}
+SIZES = {
+    "small": ("mlperf_kws", 10, 2),
+    "large": ("mobilenet_v2_int8", 6, 7),
+    "long": ("mobilenet_v2_int8", 200, 7),
+}
 
 pytestmark = pytest.mark.benchmark(max_time=0.2, min_rounds=2)
 
@@ -143,7 +147,7 @@ def scripted(function, *arguments):
     return partial(function, *arguments), python("-m", "benches.by_hand", function.__name__, *arguments)
 
 
-@pytest.fixture(scope="module", params=SIZES)
+@pytest.fixture(scope="module", params=["small", "large"])
 def jobs(request, corpus, tmp_path_factory):
     return Jobs(corpus, tmp_path_factory.mktemp("jobs"), request.param)
 
@@ -168,6 +172,12 @@ def test_through_python(race, jobs, job, contender):
 )
 def test_as_commands(race, jobs, job, contender):
     race("Commands, whole process", f"{job}, {jobs.case}", contender, getattr(jobs, job)[contender][1])
+
+
+@pytest.mark.parametrize("contender", ["bitexact", "XNNPACK"])
+@pytest.mark.parametrize("jobs", ["long"], indirect=True)
+def test_a_long_run_as_a_command(race, jobs, contender):
+    race("Commands, whole process", f"run, {jobs.case}", contender, jobs.run[contender][1])
 
 
 @pytest.mark.benchmark(max_time=0, min_rounds=1)
