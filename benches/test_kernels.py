@@ -32,9 +32,7 @@ def rate(products, work):
 def test_share_of_the_ceiling(note, name):
     *shapes, stride = LAYERS[name]
     image, weights = (np.random.default_rng(0).integers(-128, 128, shape, np.int8) for shape in shapes)
-    sim = ops.model(
-        lambda x: [ops.requantize(ops.conv2d(x, weights, stride=stride, padding="SAME"), 1e-4)], image
-    ).compile()
+    sim = ops.model(lambda x: [ops.conv2d(x, weights, stride=stride, padding="SAME")], image).compile()
     products = sim.run(image)[0].size * weights[0].size
 
     def multiply():
