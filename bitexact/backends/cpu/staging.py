@@ -15,11 +15,11 @@ from bitexact.errors import ModelError
 from bitexact.graph import Array
 from bitexact.program import Convolution
 
-BAND_BYTES = 24 << 10  # a staged band of this size stays in the first cache
+BAND_BYTES = 48 << 10  # a band's input and output of this size stay near the first cache
 LARGE_BAND_BYTES = 256 << 10  # and of this size, in the second
 MAX_BAND_BYTES = 2**31 - 1
 BLOCK_ROWS = 6  # that the dot-product loop takes at a time
-TASK_WORK = 40_000
+TASK_WORK = 40_000  # nanoseconds, beyond which a thread's share is split further
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ from bitexact.program import Convolution, Summation
 from bitexact.steps import INT32, in_order, integer_range, type_range
 
 WIDE_SUMS = (c.BX_SUM_WIDE, c.BX_SUM_ORDERED)  # these leave int64
-FEW_PIXELS = 12  # up to so many, reading the weights costs more than widening them
+FEW_PIXELS = 12  # up to so many, reading weights costs more than widening them, however fast products are
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,10 @@ def choose_sum(layer: Convolution, *, depthwise: bool, counted: bool, byte_input
         order = np.arange(taps).reshape(layer.window.size).T.reshape(-1) if depthwise else np.arange(taps)
         unordered = Summation(summation.registers if summation else (), order, np.zeros(taps, bool), taps)
         centre = word_centre if fixed else layer.input_offset
-        words = SumKernel(c.BX_SUM_WORDS, np.int16, centre, unordered, 0.015)
+        # Beside a multiply and a separate add, widening is free.
+        cheap = byte_inputs == c.BX_NO_BYTES or layer.output.size <= FEW_PIXELS * layer.channels
+        widens = cheap and fixed and weights_fit(8) and not depthwise
+        words = SumKernel(c.BX_SUM_WORDS, np.int16, centre, unordered, 0.015, widens_weights=widens)
         if is_modular(layer, counted=needs_more_bits):
             return _cheapest_modular(layer, words, byte_inputs, fit_bytes=weights_fit(8), counted=counted)
         largest_unit = 2 * max(centre - lowest, highest - centre) * max(-least_weight, most_weight, 1)
@@ -118,7 +121,7 @@ def _cheapest_modular(
     if byte_inputs == c.BX_NO_BYTES:
         # To count wraps, all 32 bits of a sum are needed.
         if not counted and winograd.is_exact(layer) and winograd.pays(layer):
-            return replace(words, code=c.BX_SUM_WINOGRAD, cost=0.008)
+            return replace(words, code=c.BX_SUM_WINOGRAD, cost=0.008, widens_weights=False)
     elif layer.input.dtype.itemsize == 1:
         centre = type_range(layer.input.dtype)[0] + 128 * (byte_inputs == c.BX_SIGNED_BYTES)
         as_bytes = SumKernel(c.BX_SUM_BYTES, np.int8, centre, words.summation, 0.006)
@@ -127,8 +130,7 @@ def _cheapest_modular(
         centres = weights.min(axis=(1, 2, 3)).astype(np.int32) + 128
         if layer.groups == 1 and (weights.max(axis=(1, 2, 3)) - centres < 128).all():
             return replace(as_bytes, weight_centres=centres)
-    few_pixels = layer.output.size <= FEW_PIXELS * layer.channels
-    return replace(words, widens_weights=fit_bytes and few_pixels and layer.groups == 1)
+    return words
 
 
 def sum_fields(layer: Convolution, kernel: SumKernel, strips: Strips, planner: Planner) -> tuple[Fields, int]:
