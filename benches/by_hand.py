@@ -8,7 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
-RESOLVERS = {"reference": "BUILTIN_REF", "XNNPACK": "AUTO"}
+RESOLVERS = {
+    "reference": "BUILTIN_REF",
+    "XNNPACK": "AUTO",
+    "no delegate": "BUILTIN_WITHOUT_DEFAULT_DELEGATES",
+}
 
 
 def interpreter_of(content, kernels, threads=1, keeps_tensors=False):

@@ -1,11 +1,12 @@
 """Stateful and int16x8 models beside each of LiteRT's settings, and ONNX models beside ONNX Runtime."""
 
+import functools
 import importlib.util
 
 import pytest
 
 import bitexact as bx
-from benches import test_models
+from benches import by_hand, test_models
 from tests.support.requirements import require
 from tests.test_corpus import BEYOND, INT16_MODELS, STATEFUL_MODELS
 from tests.test_onnx_models import CORPUS
@@ -17,16 +18,23 @@ def runnable(names):
     return [name for name in names if (name, test_models.TARGET) not in BEYOND]
 
 
-@pytest.mark.parametrize("contender", ["bitexact", *test_models.RESOLVERS])
+def inference(corpus, name, contender):
+    if contender != "bitexact":
+        return test_models.inference(corpus, name, contender, 1)
+    model, inputs = test_models.loaded(corpus, name)
+    return functools.partial(model.compile(test_models.TARGET).run, *inputs)
+
+
+@pytest.mark.parametrize("contender", ["bitexact", *by_hand.RESOLVERS])
 @pytest.mark.parametrize("name", runnable(STATEFUL_MODELS))
 def test_stateful(race, corpus, name, contender):
-    race("Stateful models", name, contender, test_models.inference(corpus, name, contender, 1))
+    race("Stateful models", name, contender, inference(corpus, name, contender))
 
 
-@pytest.mark.parametrize("contender", ["bitexact", *test_models.RESOLVERS])
+@pytest.mark.parametrize("contender", ["bitexact", *by_hand.RESOLVERS])
 @pytest.mark.parametrize("name", runnable(INT16_MODELS))
 def test_int16x8(race, corpus, name, contender):
-    race("int16x8 models", name, contender, test_models.inference(corpus, name, contender, 1))
+    race("int16x8 models", name, contender, inference(corpus, name, contender))
 
 
 def onnx_runtime(content, feeds):
