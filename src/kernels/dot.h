@@ -92,7 +92,13 @@ BX_INLINE void dot_block(const dot_operands *in, int64_t first_row, int32_t *sum
         }
     }
     const int32_t *unit = in->offsets, *unit_weights = in->weights;
+    /* A transformed band is far larger than the cache. In it the next rows follow these. */
+    const bool looks_ahead =
+        !MULTIPLIES_BYTES && !form.depthwise && !form.widens_weights && form.sum == BX_SUM_WORDS && rows > 4;
+    uintptr_t ahead = (uintptr_t)corners[rows - 1] + (uintptr_t)(in->offsets[0] + 4 * in->units);
     do {
+        if (looks_ahead)
+            __builtin_prefetch((const void *)(ahead += 4 * (uintptr_t)rows));
         vec weights[PIXEL_VECS];
         BX_UNROLL
         for (int v = 0; v < form.vecs; v++)
