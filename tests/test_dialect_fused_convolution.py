@@ -54,7 +54,7 @@ def test_it_is_one_convolution_on_the_fast_kernel(monkeypatch):
 
     monkeypatch.setattr(convolutions, "choose_sum", watched)
     fused_conv2d_bias_activation(**CASES["configuration 1, Relu"])
-    assert [kernel.code for kernel in kernels] in ([_kernels.BX_SUM_BYTES], [_kernels.BX_SUM_WORDS])
+    assert [kernel.code for kernel in kernels] in ([_kernels.BX_SUM_BYTES], [_kernels.BX_SUM_WINOGRAD])
 
 
 def test_the_target_is_the_accumulator():
