@@ -42,16 +42,14 @@ def known_answer_program() -> tuple[Program, list[str], list[Array]]:
     rng = np.random.default_rng(0)
     signed, unsigned = View.new((1, 5, 7, 128), np.int8), View.new((1, 5, 7, 12), np.uint8)
     reals = View.new((64,), np.float32)
-    taps = 9 * 12
-    saturating = Summation(
-        (Register(-(2**16), 2**16 - 1, "saturate"),), np.arange(taps), np.zeros(taps, bool), 2
-    )
     layers = {
         "a large matrix product": _convolution(rng, signed, 250, 128),
         "a medium matrix product": _convolution(rng, signed, 50, 128),
+        "a shallow matrix product": _convolution(rng, signed.reshape((1, 20, 28, 8)), 9, 8),
         "a matrix product of unsigned codes": _convolution(rng, unsigned, 20, 12, least_weight=-200),
         "a depthwise layer": _convolution(rng, signed, 128, 1),
-        "a saturating sum": _convolution(rng, unsigned, 6, 12, summation=saturating),
+        "a saturating depthwise layer": _convolution(rng, unsigned, 12, 1, summation=_saturating(9, lanes=1)),
+        "a saturating sum": _convolution(rng, unsigned, 6, 12, summation=_saturating(9 * 12, lanes=2)),
     }
     rows, window = signed.reshape((1, 35, 128, 1)), Window((1, 128))
     # The smallest inputs and products are subnormal, and so vanish if the compiler flushes them.
@@ -71,6 +69,12 @@ def known_answer_program() -> tuple[Program, list[str], list[Array]]:
     stimuli = [rng.integers(0, 256, (STIMULI, *view.shape)).astype(view.dtype) for view in (signed, unsigned)]
     magnitudes = 2.0 ** np.linspace(-150, 20, reals.size)
     return program, list(outputs), [*stimuli, (rng.random((STIMULI, 1)) * magnitudes).astype(np.float32)]
+
+
+def _saturating(taps: int, lanes: int) -> Summation:
+    return Summation(
+        (Register(-(2**15), 2**15 - 1, "saturate"),), np.arange(taps), np.zeros(taps, bool), lanes
+    )
 
 
 def _convolution(
