@@ -202,6 +202,28 @@ def test_a_set_whose_target_names_other_layers_is_diagnosed(network, tmp_path):
     assert diagnose(check(tmp_path / "set", dump)).layers[0].fits[0].name == TRUNCATES
 
 
+def test_a_preset_that_fits_an_inner_layer_leaves_the_earlier_ones_alone(network, tmp_path):
+    _, right, inputs, _ = network
+    vectors = write_vector_set(right, 2, bx.Stimuli.from_arrays(right.model, inputs), tmp_path / "set")
+    (dumped,) = next(rebuilt_models(vectors, 2)).compile("fbgemm-acc16").run_many(vectors.read("input.hex"))
+    found = diagnose(check(vectors.folder, write_dump(tmp_path / "dump.hex", dumped)))
+    assert found.presets == ("fbgemm-acc16",)
+    bx.assert_equal(layer_outputs(right.model.compile(found.fitted), inputs)[2], dumped)
+
+
+def test_values_past_the_end_of_a_dump_are_no_evidence(bench):
+    dumped = bench.outputs(bench.planted(TRUNCATES)).ravel()
+    third = np.flatnonzero(dumped != bench.outputs().ravel())[2]
+    assert bench.diagnose(dumped[: third + 1]).layers[0].verdict == Verdict.INCONCLUSIVE
+
+
+def test_many_empty_or_missing_dumps_fit_a_screen(network, tmp_path):
+    for layer in range(1, 6):
+        (tmp_path / f"layer{layer}.hex").touch()
+    lines = str(check(network[0], tmp_path)).splitlines()
+    assert (len(lines), lines[-2]) == (9, "(4 more are wrong or missing; --json lists all)")
+
+
 def test_wrong_fill_is_not_reproduced_by_any_target(tmp_path):
     bench = Bench.of(layer_model(outputs=3), tmp_path, layout={"axes": "NHWC:NHWC4c"})
     dumped = np.insert(bench.outputs(bench.planted(TRUNCATES)), 3, 0, axis=-1)

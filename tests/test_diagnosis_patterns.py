@@ -70,6 +70,7 @@ def swapped(values):
         (lambda y: changed(y, np.s_[..., 3::8], lambda x: x | 4), "in lane 3 of 8, bit 2 is stuck at 1"),
         (lambda y: y + 9, "every value is 9 too high, modulo 2^8"),
         (np.zeros_like, "every value is 0"),
+        (lambda y: changed(y.ravel(), np.s_[1300:], np.zeros_like), "every value is 0 from word 1300 on"),
     ],
 )
 def test_a_pattern_is_named_only_if_it_holds_to_the_end(damage, text, bench):
@@ -109,6 +110,11 @@ def test_errors_are_located_where_that_is_no_accident(index, places, bench):
     assert sum(bucket.count for bucket in layer.histogram) == np.count_nonzero(gaps) == layer.new
     for bucket in layer.histogram:
         assert bucket.count == np.count_nonzero((bucket.low <= gaps) & (gaps <= bucket.high))
+
+
+@pytest.mark.usefixtures("no_search")
+def test_errors_are_not_located_by_where_a_short_dump_ends(bench):
+    assert bench.diagnose(noise(bench.outputs().ravel()[:40])).layers[0].patterns == ()
 
 
 @pytest.mark.usefixtures("no_search")

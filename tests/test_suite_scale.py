@@ -101,14 +101,27 @@ class TestResume:
 
     @pytest.mark.parametrize(
         ("change", "resumed"),
-        [("", 2), ("rtl/unit.v", 0), ("rtl/new.v", 0), ("run", 0), ("options", 0), ("-x", 0)],
+        [
+            ("", 2),
+            ("rtl/unit.v", 0),
+            ("rtl/new.v", 0),
+            ("run", 0),
+            ("options", 0),
+            ("table", 0),
+            ("shared/fifo.v", 0),
+            ("-x", 0),
+        ],
     )
     def test_a_command_resumes_until_anything_it_names_changes(self, tmp_path, change, resumed):
         (tmp_path / "rtl").mkdir()
-        for name in ("rtl/unit.v", "options", "run"):
+        (tmp_path / "shared").mkdir()
+        (tmp_path / "rtl" / "link").symlink_to("../shared")
+        (tmp_path / "shared" / "loop").symlink_to("../rtl")
+        for name in ("rtl/unit.v", "shared/fifo.v", "options", "table", "run"):
             (tmp_path / name).write_text(f"#!/bin/sh\n{COPY}")
         (tmp_path / "run").chmod(0o755)
-        keys = {"layer": 5, "command": ["./run", "{suite}/options"], "stimuli_per_run": 1, "sources": ["rtl"]}
+        command = ["./run", "{suite}/options", "+table={suite}/table"]
+        keys = {"layer": 5, "command": command, "stimuli_per_run": 1, "sources": ["rtl"]}
         interrupt(write_suite(tmp_path, keys), 2)
         if change == "-x":
             keys["command"].append(change)

@@ -310,6 +310,7 @@ class TestReports:
         assert (progress.total, progress.done, len(progress.outcomes)) == (15, 15, 4)
 
     def test_junit_holds_any_log_as_text(self, mixed, tmp_path):
+        regress(mixed, "--case", "lost", "--junit", tmp_path / "out" / "junit.xml")
         result = regress(mixed, "--junit", tmp_path / "out" / "junit.xml")
         assert "\x1b" not in result.output
         (suite,) = ElementTree.parse(tmp_path / "out" / "junit.xml").getroot()
@@ -322,10 +323,11 @@ class TestReports:
         assert "--case lost" in lost.find("error").text
 
     @pytest.mark.parametrize(
-        "name", ["suite.toml", "hiding.tflite", "npu.toml", "x.npy", "suite.goldens/one.toml"]
+        "name", ["suite.toml", "hiding.tflite", "npu.toml", "x.npy", "suite.goldens/one.toml", "unit.v"]
     )
     def test_junit_never_replaces_an_input(self, hiding, tmp_path, name):
         run_suite(hiding, update=True)
+        (tmp_path / "unit.v").write_text("module unit;")
         before = (tmp_path / name).read_bytes()
         assert_refused(regress(hiding, "--junit", tmp_path / name), "will not")
         assert (tmp_path / name).read_bytes() == before

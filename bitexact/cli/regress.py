@@ -29,7 +29,7 @@ def regress(path: Path, select: tuple[str, ...], only_list: bool, junit: Path | 
 
     Exit status: 0 if every case passes, 2 if any cannot run, else 1.
     """
-    from bitexact.regress.report import Listener, Outcome
+    from bitexact.regress.report import Listener, Outcome, check_junit_destination
     from bitexact.regress.run import run_suite
     from bitexact.regress.suite import Suite
 
@@ -51,6 +51,8 @@ def regress(path: Path, select: tuple[str, ...], only_list: bool, junit: Path | 
     if only_list:
         click.echo("\n".join(case.name for case in suite.select(select)))
         return
+    if junit:
+        check_junit_destination(junit)  # now, not after a night's run
     with progress_bar(0) as bar:
         report = run_suite(suite, select, listener=Printer(), **options)
     click.echo(report.summary())

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 REPORT_FORMAT = "bitexact-check-report"
 REPORT_VERSION = 1
+LISTED_DUMPS = 3  # that are wrong
 
 
 @dataclass(frozen=True)
@@ -163,15 +164,22 @@ class CheckReport:
         }
 
     def __str__(self) -> str:
-        shown: list[object] = list(self.results)
+        shown = [*(self.results if self.equal else self._failures()), *filter(None, [self.diagnosis])]
+        return "\n".join([self.vector_set.summary(), *map(str, shown), self._verdict()])
+
+    def _failures(self) -> list[DumpResult | str]:
+        """A simulation that ends early spoils every dump of a network, and they must not fill the screen."""
+        wrong = [one for one in self.results if not one.equal]
         if self.diagnosis and self.diagnosis.layers:
             # The diagnosis has a line for each later layer.
-            first = [
-                one for one in self.results if one.output.layer == self.first_wrong_layer and not one.equal
-            ]
-            shown = [first[-1], *(one for one in self.results if one is not first[-1] and one.defect)]
-        shown += [self.diagnosis] if self.diagnosis else []
-        return "\n".join([self.vector_set.summary(), *map(str, shown), self._verdict()])
+            first = [one for one in wrong if one.output.layer == self.first_wrong_layer][-1]
+            wrong = [first, *(one for one in wrong if one is not first and one.defect)]
+        wrong.sort(key=lambda one: one.is_missing)
+        rest = len(wrong) - LISTED_DUMPS
+        return [
+            *wrong[:LISTED_DUMPS],
+            *[f"({rest:,} more are wrong or missing; --json lists all)"] * (rest > 0),
+        ]
 
     def _verdict(self) -> str:
         layers = self.vector_set.manifest.layers

@@ -54,8 +54,7 @@ def source_files(device: Device) -> list[Path]:
     files = set()
     for pattern in device.sources:
         names = glob.glob(pattern, root_dir=device.folder, recursive=True)  # noqa: PTH207 (it can be absolute)
-        paths = [device.folder / name for name in names]
-        found = {one for path in paths for one in (path, *path.rglob("*")) if one.is_file()}
+        found = {one for name in names for one in _files_in(device.folder / name, ())}
         if not found:
             raise InputError(f"sources: no file matches {pattern!r}")
         files |= found
@@ -63,10 +62,19 @@ def source_files(device: Device) -> list[Path]:
     return sorted(path for path in files if SCRATCH_PREFIX not in os.path.relpath(path, device.folder))
 
 
+def _files_in(path: Path, parents: tuple[Path, ...]) -> Iterator[Path]:
+    """Links to folders are followed, which `rglob` does not do: projects link to shared RTL."""
+    if path.is_file():
+        yield path
+    elif path.is_dir() and (real := path.resolve()) not in parents:
+        for child in path.iterdir():
+            yield from _files_in(child, (*parents, real))
+
+
 def command_files(device: Device) -> list[Path]:
-    """The program, and the files that its arguments name."""
+    """The program, and the files that its arguments name, alone or at the end of an option."""
     program, *arguments = _arguments(device, {})
-    named = [shutil.which(program) or program, *arguments]
+    named = [shutil.which(program) or program, *(word[max(word.find("/"), 0) :] for word in arguments)]
     return [Path(name) for name in named if os.path.isabs(name) and os.path.isfile(name)]  # noqa: PTH113, PTH117
 
 

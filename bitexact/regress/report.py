@@ -7,10 +7,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from xml.etree import ElementTree
 
+from bitexact.errors import InputError
 from bitexact.files import PathLike, replacing
 from bitexact.regress.suite import Suite
 
 JUNIT_VERSION = 1
+_JUNIT_OPENING = re.compile(rb"(<\?xml[^>]*>)?\s*<testsuite|\Z")
 _HEADS = {"passed": "PASS ", "written": "WROTE", "failed": "FAIL ", "error": "ERROR"}
 _TOTALS = {"passed": "passed", "written": "written", "failed": "failed", "error": "could not run"}
 # A simulator's log can hold what XML forbids, and what a terminal would obey.
@@ -86,6 +88,7 @@ class Report:
         return "\n".join([*map(str, self.outcomes), self.summary()])
 
     def write_junit(self, path: PathLike) -> None:
+        check_junit_destination(Path(path))
         totals = {
             "name": self.suite.path.stem,
             "tests": str(len(self.outcomes)),
@@ -109,8 +112,19 @@ class Report:
                 problem.text = outcome.details
         ElementTree.indent(root)
         text = _UNPRINTABLE.sub("?", ElementTree.tostring(root, "unicode"))
-        with replacing(Path(path), self.suite.files) as new:
+        with replacing(Path(path)) as new:
             new.write_text(f'<?xml version="1.0" encoding="utf-8"?>\n{text}\n', encoding="utf-8")
+
+
+def check_junit_destination(path: Path) -> None:
+    """A suite's commands can read any file, so only an empty one or JUnit XML is replaced."""
+    if path.is_file():
+        with path.open("rb") as file:
+            is_spare = bool(_JUNIT_OPENING.match(file.read(1000)))
+    else:
+        is_spare = not path.exists()
+    if not is_spare:
+        raise InputError(f"will not overwrite {path}: it is not JUnit XML")
 
 
 def _add_properties(parent: ElementTree.Element, values: dict[str, object]) -> None:

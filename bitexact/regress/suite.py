@@ -106,12 +106,6 @@ class Suite:
         """For simulator runs, and for what an interrupted run had done."""
         return Path(home or self.path.parent).absolute() / f"{SCRATCH_PREFIX}work" / self.path.name
 
-    @property
-    def files(self) -> list[PathLike]:
-        """All that a report must not overwrite."""
-        own = ((case.model, case.target, case.source.file, self.golden_path(case)) for case in self.cases)
-        return [self.path, *{path for paths in own for path in paths if path}]
-
 
 def _one_or_more(item: Check) -> Check:
     return lambda value, key: list_of(item, 1)(value, key) if isinstance(value, list) else item(value, key)

@@ -130,10 +130,8 @@ def _fitted(
     if not outcome.is_sure:
         doubt = "too few values tell, and a stray error could look the same"
         return Verdict.INCONCLUSIVE, f"perhaps {cause}: that reproduces every value{known}, but {doubt}"
-    return (
-        Verdict.ARITHMETIC,
-        f"{cause}; that explains all {count:,} differences{known} and changes nothing else",
-    )
+    explained = "the one difference" if count == 1 else f"all {count:,} differences"
+    return Verdict.ARITHMETIC, f"{cause}; that explains {explained}{known} and changes nothing else"
 
 
 def _unexplained(searched: Search, case: Case) -> str:

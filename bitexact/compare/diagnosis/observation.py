@@ -128,6 +128,11 @@ class Observation:
         return self.size - sum(int(np.count_nonzero(self.values(part)[1])) for part in parts(self.expected))
 
     @property
+    def known_count(self) -> int:
+        """Only these are evidence."""
+        return self.size - self.unknown_count
+
+    @property
     def fits_its_type(self) -> bool:
         """A dump can have wider elements than its tensor."""
         batches = (self.values(part)[0] for part in parts(self.expected))

@@ -24,7 +24,8 @@ Guess = tuple[str, str, Callable[[Array], Array]]
 
 
 def exact_pattern(seen: Observation) -> Pattern | None:
-    if seen.wrong_count < FEWEST_EXPLAINED or not is_beyond_chance(seen.wrong_count, seen.size, GUESSES):
+    count = seen.wrong_count
+    if count < FEWEST_EXPLAINED or not is_beyond_chance(count, seen.known_count, GUESSES):
         return None
     if seen.is_constant:
         value = seen.arrangement.element.to_values(_first_known(seen)).item()
@@ -44,7 +45,18 @@ def exact_pattern(seen: Observation) -> Pattern | None:
         ).all()
         if is_plausible and _reproduces(seen, predict):
             return Pattern(kind, text, exact=True)
-    return _slip(seen, start + int(wrong[0]))
+    first = start + int(wrong[0])
+    return _slip(seen, first) or _dead_end(seen, first)
+
+
+def _dead_end(seen: Observation, first: int) -> Pattern | None:
+    """Words that were never written, which a simulator without x dumps as 0."""
+    stuck = seen.slots(first, first + 1).patterns
+    for start, _, slots in seen.streams():
+        if not (slots.unknown | (slots.patterns == stuck))[max(first - start, 0) :].all():
+            return None
+    word, value = first // seen.arrangement.word.lanes, seen.arrangement.element.to_values(stuck).item()
+    return Pattern("constant", f"every value is {value} from word {word} on", exact=True)
 
 
 def _first_known(seen: Observation) -> Array:

@@ -190,7 +190,7 @@ def _diagnose(
         )
 
     sites = [site(operator) for operator in model.operators if not actual.keys().isdisjoint(operator.outputs)]
-    found = Walk(sim.target, store, all_pairs=all_pairs).diagnose(sites)
+    found = Walk(sim.target, store, all_pairs=all_pairs).diagnose(sites, from_inputs=True)
     first = found.first_wrong
     if first and any(each.spans_layers and each.layer == first.layer for each in sites):
         note = f"layer {first.layer} counts as one with the layers before it whose results were not given"

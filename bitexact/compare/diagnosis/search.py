@@ -52,7 +52,7 @@ def search(
         singles = [candidate for candidate in (*singles, *seconds) if candidate.name in only]
     trial.run([*singles, *presets(unit)])
     # An accumulator and its output can be wrong through one stray error, so they count once.
-    wrong, size = max((each.wrong_count, each.size) for each in seen)
+    wrong, size = max((each.wrong_count, each.known_count) for each in seen)
     is_sure = is_beyond_chance(wrong, size, trial.counts.total())
     if not trial.fitting and only is None and (pairs == "all" or (pairs == "likely" and is_sure)):
         if pairs == "all":

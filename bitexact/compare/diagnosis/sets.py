@@ -29,7 +29,9 @@ def diagnose(report: CheckReport, *, all_pairs: bool = False) -> Diagnosis:
     dumps = [result for result in report.results if not result.is_missing]
     with closing(Store()) as store:
         sites = [_site(vectors, layer, target, dumps, store) for layer in vectors.manifest.layers]
-        found = Walk(target, store, all_pairs=all_pairs).diagnose(sites)
+        judged = [site.layer for site in sites if site.observe]
+        walk = Walk(target, store, all_pairs=all_pairs)
+        found = walk.diagnose(sites, from_inputs=judged == list(range(len(judged))))
         notes = [*found.notes, *_wrong_fill(sites, dumps)] if found.fitted else list(found.notes)
     if len(dumps) < len(report.results) or len(notes) > len(found.notes):
         found = replace(found, fitted=None, presets=())

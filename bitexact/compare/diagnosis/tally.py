@@ -70,11 +70,12 @@ class Places:
 
     def confinements(self, padded: Array | None = None) -> list[Pattern]:
         """Regions that hold every error. `padded` marks the rows and columns whose windows read padding."""
-        count = self._seen.wrong_count
+        # At worst, a region holds none of the unknown values: a short dump's errors are all near its start.
+        count, known = self._seen.wrong_count, self._seen.known_count / self._seen.size
         return [
             Pattern(kind, f"every wrong value is {where}", exact=False)
             for kind, where, share, choices in self._regions(padded)
-            if share < 1 and count * math.log(share) + math.log(choices) < math.log(BY_CHANCE)
+            if share < known and count * math.log(share / known) + math.log(choices) < math.log(BY_CHANCE)
         ]
 
     def _regions(self, padded: Array | None) -> Iterator[tuple[str, str, float, int]]:

@@ -54,7 +54,8 @@ class Walk:
         self._cases: dict[int, Case] = {}  # of the layers that differ
         self._notes: list[str] = []
 
-    def diagnose(self, sites: Sequence[Site]) -> Diagnosis:
+    def diagnose(self, sites: Sequence[Site], *, from_inputs: bool) -> Diagnosis:
+        """`from_inputs` says that every layer behind the results is judged, back to the model's inputs."""
         layers = []
         last = max((site.layer for site in sites if site.observe and not site.is_equal), default=-1)
         for site in sites:
@@ -77,7 +78,8 @@ class Walk:
         is_whole = not any(site.defect for site in sites)
         by_layer = {site.layer: site for site in sites}
         presets = self._presets(by_layer, layers) if is_whole else ()
-        fitted = self._fitted(by_layer, layers, presets) if is_whole else None
+        # A whole preset would also change the layers that were not judged, and so the inputs of these.
+        fitted = self._fitted(by_layer, layers, presets if from_inputs else ()) if is_whole else None
         return Diagnosis(self._target.name, tuple(layers), presets, derivation, tuple(self._notes), fitted)
 
     def _judge(self, site: Site, *, is_last: bool) -> LayerDiagnosis:
