@@ -306,6 +306,13 @@ def test_bad_outputs_are_refused(tmp_path):
         assert_refused(run("--outputs", tmp_path / "y.npy"), message)
     np.savez(tmp_path / "y.npz", a=1, b=2)
     assert_refused(run("--outputs", tmp_path / "y.npz"), "needs output_0")
+    bitexact("run", MODEL, "--random", 2, "--trace", "--out", tmp_path / "y.npz")
+    assert_refused(run("--outputs", tmp_path / "y.npz", "--seed", 1), "of other stimuli")
+    with np.load(tmp_path / "y.npz") as stored:
+        right = dict(stored)
+    for name, message in (("output_0", "twice, with different values"), ("output1", "holds ['output1']")):
+        np.savez(tmp_path / "y.npz", **{**right, name: right["output_0"] + 1})
+        assert_refused(run("--outputs", tmp_path / "y.npz"), message)
     assert_refused(run("--outputs", Path(__file__)), "is not a whole .npy")
     assert_refused(run(), "either --outputs FILE or --against")
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import bitexact as bx
+from bitexact.compare.diagnosis import diagnose_outputs
 from tests.oracle.rounding import scaler
 from tests.support.commands import assert_refused, bitexact
 from tests.support.comparison import assert_same_array, assert_same_values
@@ -63,6 +64,17 @@ def test_vectors_are_consecutive_steps_from_reset(wake_word, tmp_path):
     assert (frames[0, :2] == -128).all()
     assert_same_array(frames[1:, :2], frames[:-1, 3:], "the history")
     assert bitexact("check", tmp_path / "set", tmp_path / "set" / "expected.hex").exit_code == 0
+
+
+def test_a_variable_is_not_blamed_for_what_was_written_to_it(wake_word):
+    sim = bx.load(wake_word).compile()
+    stimuli = bx.Stimuli.random(sim.model, 1)
+    layer = next(layer for layer in sim.layers if layer.operator == "READ_VARIABLE")
+    index = layer.outputs[0].index
+    read = sim.trace_many(*stimuli.take(0, 1)).tensors[index]
+    read.flat[0] ^= 1
+    (found,) = diagnose_outputs(sim, stimuli, {index: read}).layers
+    assert (found.differing, found.inherited, found.new) == (1, None, None)
 
 
 def test_layers_without_outputs_are_listed_and_have_no_vectors(wake_word, tmp_path):

@@ -1,5 +1,6 @@
 """The diagnosis of results that come as arrays: another runtime's, or another target's."""
 
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -10,20 +11,23 @@ import numpy as np
 from bitexact.compare.arrays import differences
 from bitexact.compare.diagnosis.findings import Diagnosis
 from bitexact.compare.diagnosis.observation import Observation
-from bitexact.compare.diagnosis.storage import Rows, Store
+from bitexact.compare.diagnosis.storage import Rows, Store, parts
 from bitexact.compare.diagnosis.unit import Unit
 from bitexact.compare.diagnosis.walk import Site, Walk
 from bitexact.errors import Error, InputError
 from bitexact.files import reading_arrays
 from bitexact.graph import ABSENT, LEFT_OUT, Array, Graph, Operator, Tensor
 from bitexact.model import Model
-from bitexact.results import batch_size
+from bitexact.results import COUNTS, batch_size
 from bitexact.simulator import Simulator
 from bitexact.stimuli import Stimuli
 from bitexact.target import TargetLike
 
 Given = Stimuli | Array | Sequence[Array]
 Outputs = Array | Sequence[Array] | Mapping[int | str, Array]
+
+# What `run` writes beside tensors.
+_RECORDS = re.compile("|".join([r"layer_\d+_\w+", "format", "target", *COUNTS]))
 
 
 def diagnose_outputs(
@@ -32,9 +36,10 @@ def diagnose_outputs(
     """Which arithmetic gave these results? `sim` is the reference.
 
     `outputs` are the model's, in order, or any of its tensors by index or name. Arrays hold one stimulus, or
-    have a leading axis of them.
+    have a leading axis of them. Any of the model's inputs among them must be the stimuli.
     """
-    stimuli, tensors = _stimuli(sim, stimuli), _tensors(sim)
+    stimuli = _stimuli(sim, stimuli)
+    tensors = {tensor.index: tensor for tensor in sim.inputs} | _tensors(sim)
     if not isinstance(outputs, Mapping):
         listed = [outputs] if isinstance(outputs, np.ndarray) else list(outputs)
         if len(listed) != len(sim.outputs):
@@ -50,6 +55,11 @@ def diagnose_outputs(
         stacked = _stacked(found[0], array, len(stimuli))
         if differences(actual.setdefault(found[0].index, stacked)[:], stacked).any():
             raise InputError(f"tensor {found[0].index} is given twice, with different values")
+    for position, tensor in enumerate(sim.inputs):
+        if (fed := actual.pop(tensor.index, None)) is not None and any(
+            differences(fed[part], stimuli.take(part.start, part.stop)[position]).any() for part in parts(fed)
+        ):
+            raise InputError(f"the results are of other stimuli: their input {tensor.name!r} differs")
     if not any(np.prod(rows.shape) for rows in actual.values()):
         raise InputError("there are no values to compare")
     with closing(Store()) as store:
@@ -71,7 +81,7 @@ def diagnose_target(
 def read_outputs(sim: Simulator, path: Path) -> Outputs:
     """A .npy file, or a .npz file whose arrays are named as `run` names them, or after their tensors."""
     keys: dict[str, int | str] = {}
-    for tensor in _tensors(sim).values():
+    for tensor in (*sim.inputs, *_tensors(sim).values()):
         keys |= {tensor.name: tensor.name, f"tensor_{tensor.index}": tensor.index}
     for position, tensor in enumerate(sim.outputs):
         keys |= {f"{stem}_{position}": tensor.index for stem in ("output", "arr")}
@@ -80,13 +90,21 @@ def read_outputs(sim: Simulator, path: Path) -> Outputs:
         if isinstance(stored, np.ndarray):
             return stored
         with stored:
-            if found := {keys[name]: stored[name] for name in stored.files if name in keys}:
-                return found
-            if len(stored.files) == 1:
-                return [stored[stored.files[0]]]
-    raise InputError(
-        f"{path} holds the arrays {stored.files}, and needs output_0, tensor_N or a tensor's name"
-    )
+            # A misnamed array must not be left out of a pass. Constants and layers after `until` can be.
+            own = {name for one in sim.model.graph.tensors for name in (one.name, f"tensor_{one.index}")}
+            names = [
+                one for one in stored.files if one in keys or not (one in own or _RECORDS.fullmatch(one))
+            ]
+            if len(names) == 1 and names[0] not in keys:
+                return [stored[names[0]]]
+            if strays := [name for name in names if name not in keys]:
+                raise InputError(f"{path} holds {strays}, and needs output_0, tensor_N or a tensor's name")
+            found: dict[int | str, Array] = {}
+            for name in names:
+                array = stored[name]
+                if found.setdefault(keys[name], array).tobytes() != array.tobytes():
+                    raise InputError(f"{path} holds tensor {keys[name]} twice, with different values")
+            return found
 
 
 def _stimuli(sim: Simulator, given: Given) -> Stimuli:

@@ -131,7 +131,7 @@ def _names(names: Sequence[str]) -> str:
 
 def _layer_table(wrong: Sequence[LayerDiagnosis], total: int) -> str:
     """Layers with errors of their own are the last to be left out."""
-    shown = sorted(sorted(wrong, key=lambda layer: layer.new == 0)[:MOST_ROWS], key=lambda layer: layer.layer)
+    shown = sorted(sorted(wrong, key=lambda layer: not layer.new)[:MOST_ROWS], key=lambda layer: layer.layer)
     rows = [
         [
             layer.layer,

@@ -21,6 +21,7 @@ from bitexact.target.target import preset_names
 
 FITTED = "-fitted"  # ends the name of a fitted target
 EXPLAINED = (Verdict.INHERITED, Verdict.ARITHMETIC, Verdict.INCONCLUSIVE, Verdict.PATTERN)
+_UNTRIED = "no new stimuli are tried on a layer with a state, so its fits may well differ"
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,6 +76,8 @@ class Walk:
                 layers[at] = replace(layer, fits=fits, separation=separation)
                 derivation = self._derive(case, layers[at])
                 break
+            if len(layer.fits) > 1 and _UNTRIED not in self._notes:
+                self._notes.append(_UNTRIED)
         is_whole = not any(site.defect for site in sites)
         by_layer = {site.layer: site for site in sites}
         presets = self._presets(by_layer, layers) if is_whole else ()
@@ -121,6 +124,9 @@ class Walk:
             )
         elif is_lost and layer.verdict == Verdict.UNEXPLAINED:
             why = "its inputs are wrong or unknown, and it cannot be run again on the device's own"
+            layer = replace(layer, inherited=None, new=None, explanation=why)
+        elif not site.sources and layer.verdict == Verdict.UNEXPLAINED:
+            why = "it reads a state that other layers wrote, so the fault may be theirs"
             layer = replace(layer, inherited=None, new=None, explanation=why)
         if not is_last:
             is_passed_on = case is not site.case and not case.wrong_count
