@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -104,10 +104,10 @@ class DumpResult:
         if self.differing:
             compared = min(self.found, self.due)
             unknown = f", {self.unknown:,} of them unknown (x or z)" if self.unknown else ""
-            cut = f"; the first {len(self.first_differences)}" * (
-                len(self.first_differences) < self.differing
-            )
-            lines += [f"{self.differing:,} of {compared:,} values differ{unknown}{cut}:", self._table()]
+            lines.append(f"{self.differing:,} of {compared:,} values differ{unknown}")
+        if listed := len(self.first_differences):
+            lines[-1] += f"; the first {listed}:" if listed < self.differing else ":"
+            lines.append(self._table())
         return "\n".join(lines)
 
     def _table(self) -> str:
@@ -173,7 +173,8 @@ class CheckReport:
         if self.diagnosis and self.diagnosis.layers:
             # The diagnosis has a line for each later layer.
             first = [one for one in wrong if one.output.layer == self.first_wrong_layer][-1]
-            wrong = [first, *(one for one in wrong if one is not first and one.defect)]
+            later = (one for one in wrong if one is not first and one.defect)
+            wrong = [first, *(replace(one, first_differences=()) for one in later)]
         wrong.sort(key=lambda one: one.is_missing)
         rest = len(wrong) - LISTED_DUMPS
         return [

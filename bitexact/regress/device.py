@@ -58,8 +58,7 @@ def source_files(device: Device) -> list[Path]:
         if not found:
             raise InputError(f"sources: no file matches {pattern!r}")
         files |= found
-    # What a run itself writes is no source.
-    return sorted(path for path in files if SCRATCH_PREFIX not in os.path.relpath(path, device.folder))
+    return sorted(files)
 
 
 def _files_in(path: Path, parents: tuple[Path, ...]) -> Iterator[Path]:
@@ -68,7 +67,8 @@ def _files_in(path: Path, parents: tuple[Path, ...]) -> Iterator[Path]:
         yield path
     elif path.is_dir() and (real := path.resolve()) not in parents:
         for child in path.iterdir():
-            yield from _files_in(child, (*parents, real))
+            if not child.name.startswith(SCRATCH_PREFIX):  # what a run itself writes is no source
+                yield from _files_in(child, (*parents, real))
 
 
 def command_files(device: Device) -> list[Path]:
