@@ -136,6 +136,13 @@ def test_words_of_several_elements_and_unknown_ones(bench, tmp_path):
     assert explanation(little_endian, accumulator=True) == "the bytes of each element are in reverse order"
 
 
+def test_one_moved_score_in_equal_stimuli_is_no_shift():
+    expected, actual = np.full((2, 20, 1, 1, 1, 12), -128, np.int8)
+    expected[..., 2] = actual[..., 7] = 127
+    with pytest.raises(AssertionError, match=r"in channels 2, 7$"):
+        bx.assert_equal(actual, expected)
+
+
 def test_a_dead_output_is_not_taken_for_arithmetic(tmp_path):
     bench = Bench.of(layer_model(scale=0.05), tmp_path)
     (layer,) = bench.diagnose(np.full_like(bench.outputs(), -9)).layers

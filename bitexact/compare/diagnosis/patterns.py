@@ -205,6 +205,7 @@ def _slip(seen: Observation, first: int) -> Pattern | None:
 def _slips(seen: Observation, first: int, shift: int, each: bool) -> int | None:
     """Where the slip starts, if the slots due are found `shift` later from there on."""
     size, explained, start = seen.arrangement.slots, 0, 0
+    distinct: set[tuple[int, int]] = set()
     for base, due, slots in seen.streams(shift):
         places = np.arange(base, base + len(due))
         is_judged = ~slots.unknown
@@ -216,8 +217,10 @@ def _slips(seen: Observation, first: int, shift: int, each: bool) -> int | None:
         start = first if fails.size else start
         # A slot that is right both with and without the shift is no evidence.
         in_place = seen.slots(base, base + len(due))
-        explained += int(
-            np.count_nonzero(is_judged & (in_place.patterns != due) & (places + min(shift, 0) >= first))
-        )
+        tells = is_judged & (in_place.patterns != due) & (places + min(shift, 0) >= first)
+        explained += int(np.count_nonzero(tells))
+        # Nor is one that repeats: any change to a classifier's one high score looks like a shift.
+        if len(distinct) < FEWEST_EXPLAINED:
+            distinct.update(zip((places[tells] % size).tolist(), due[tells].tolist(), strict=True))
     # The slots that a late stream begins with can be anything, so they must not be most of the errors.
-    return start if explained >= FEWEST_EXPLAINED and 2 * explained >= seen.wrong_count else None
+    return start if len(distinct) >= FEWEST_EXPLAINED and 2 * explained >= seen.wrong_count else None
