@@ -53,7 +53,7 @@ class Profile:
 
     def to_json(self) -> dict[str, Any]:
         layers = [asdict(layer) | {"rate": layer.rate} for layer in self.layers]
-        return vars(self) | {"seconds": self.seconds, "layers": layers}
+        return {"format": 1, **vars(self), "seconds": self.seconds, "layers": layers}
 
     def __str__(self) -> str:
         kinds: dict[str, list[LayerProfile]] = {}

@@ -59,6 +59,7 @@ def test_bad_arguments_are_refused():
 
 def test_the_command_lists_what_inspect_does():
     report = json.loads(bitexact("profile", MODEL, "--input", STIMULI, "--runs", 2, "--json").stdout)
+    assert report["format"] == 1
     layers = json.loads(bitexact("inspect", MODEL, "--json").stdout)["layers"]
     for key in ("index", "operator", "macs"):
         assert [layer[key] for layer in report["layers"]] == [layer[key] for layer in layers]
