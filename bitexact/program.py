@@ -226,7 +226,7 @@ class Operand:
     @classmethod
     def at_least(cls, bits: int, values: Array, signed: bool = True) -> "Operand":
         """Integers in `bits`, or in as many more as they need."""
-        low, high = int(least(values)), int(greatest(values))
+        low, high = (int(least(values)), int(greatest(values))) if values.size else (0, 0)
         signed = signed or low < 0
         needed = max(high, ~low).bit_length() + signed
         return cls(np.asarray(values, np.int64), max(bits, needed), signed)

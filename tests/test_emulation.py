@@ -378,6 +378,14 @@ class TestUse:
             bx.emulate(model.compile(), bx.Stimuli.random(model, 1))
         assert_refused(bitexact("emulate", Path("missing.tflite"), "--random=1"), "missing.tflite")
 
+    @pytest.mark.parametrize(
+        ("function", "size"), [(lambda x: x, 4), (lambda x: bx.ops.requantize(x, scale=0.5), 0)]
+    )
+    def test_comparing_nothing_is_no_pass(self, function, size):
+        stimuli = np.zeros((2, size), np.int32)
+        with pytest.raises(bx.InputError, match="nothing to compare"):
+            bx.emulate(bx.ops.model(function, stimuli[0]), stimuli)
+
     def test_without_tensorflow(self):
         result = in_child("import sys; sys.modules['tensorflow'] = None")
         assert result.returncode == 2

@@ -326,3 +326,7 @@ def test_a_transposed_convolution_scatters_each_pixel(stride, taps, crop):
         whole[:, row * stride :, column * stride :][:, :taps, :taps] += patch
     sums = ops.conv2d_transpose(x, weights, stride=stride, padding=((crop, 0), (0, crop)), x_zero_point=5)
     bx.assert_equal(sums, whole[:, crop:, : whole.shape[2] - crop])
+
+
+def test_requantizing_no_channels():
+    assert ops.requantize(np.zeros((3, 0), np.int32), scale=0.5).shape == (3, 0)

@@ -43,6 +43,16 @@ def test_arrays_that_were_changed_in_place():
         assert np.array_equal(ops.matmul(a, b, bias, b_zero_point=zero_points), expected)
 
 
+def test_a_plan_holds_none_of_the_callers_arrays(compiles):
+    a, operands = draw(4, 5), (draw(5, 3), np.arange(3))
+    b, bias = (array.copy() for array in operands)
+    ops.matmul(a, *operands)
+    for array in operands:
+        array += 1
+    assert np.array_equal(ops.matmul(a, b, bias), a.astype(np.int64) @ b + bias)
+    assert len(compiles) == 1
+
+
 def test_equal_bytes_of_another_type_or_shape():
     a, b = draw(4, 4), draw(4, 4, seed=1)
     for left, right in [(a, b), (a.view(np.uint8), b), (a, b.view(np.uint8)), (a, b.T), (a[:2], b)]:

@@ -37,6 +37,9 @@ def emulate(
 
     with allocating():
         session = Session(
-            model, resolved, count, lambda one: one.compile(resolved, backend, threads, until=count)
+            model, resolved, count, lambda one: one.compile(resolved, backend, threads, until=until)
         )
-        return session.run(source, progress)
+        report = session.run(source, progress)
+    if report.explained and not any(layer.isolated.values for layer in report.layers):
+        raise InputError(f"there is nothing to compare: no layer of {model.name} computes a value")
+    return report
