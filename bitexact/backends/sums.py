@@ -6,7 +6,7 @@ import numpy as np
 
 from bitexact.graph import Array, Shape
 from bitexact.program import Convolution, Register, Summation, Window
-from bitexact.steps import INT32
+from bitexact.steps import INT32, type_range
 
 NEVER = 2**62
 EXACT = Register(-NEVER, NEVER - 1, "wrap")
@@ -27,6 +27,12 @@ def is_modular(layer: Convolution, *, counted: bool) -> bool:
     if layer.summation is None:
         return layer.accumulator.within(*INT32)
     return is_order_free(layer) and layer.summation.registers[0].high <= INT32[1] and not counted
+
+
+def largest_product(layer: Convolution) -> int:
+    """The greatest size that a product can have, in the padding too."""
+    codes = *type_range(layer.input.dtype), layer.padding_value
+    return max(abs((code - layer.input_offset) * weight) for code in codes for weight in layer.weight_range)
 
 
 def summation_of(layer: Convolution) -> Summation:

@@ -19,6 +19,7 @@ from bitexact.backends.sums import (
     first_and_last_bias,
     is_modular,
     is_order_free,
+    largest_product,
     ordered_taps,
     summation_of,
 )
@@ -66,18 +67,10 @@ def choose_sum(layer: Convolution, *, depthwise: bool, counted: bool, byte_input
     def weights_fit(bits: int) -> bool:
         return integer_range(bits)[0] <= least_weight and most_weight <= integer_range(bits)[1]
 
-    largest_input = max(
-        layer.input_offset - lowest,
-        highest - layer.input_offset,
-        abs(layer.padding_value - layer.input_offset),
-    )
-    largest_product, largest_bias = (
-        largest_input * max(-least_weight, most_weight),
-        int(np.abs(layer.bias).max()),
-    )
+    product, largest_bias = largest_product(layer), int(np.abs(layer.bias).max())
     # A wrap shows against the sum modulo 2^32, as long as that is the true one.
     narrow_register = summation is not None and summation.registers[-1].high < INT32[1]
-    needs_more_bits = counted and not (narrow_register and taps * largest_product + largest_bias <= INT32[1])
+    needs_more_bits = counted and not (narrow_register and taps * product + largest_bias <= INT32[1])
     if is_order_free(layer) and weights_fit(16) and (fixed or offset_fits_words):
         # Any order will do, so take the one in which neighbours are staged together.
         order = np.arange(taps).reshape(layer.window.size).T.reshape(-1) if depthwise else np.arange(taps)
@@ -95,7 +88,7 @@ def choose_sum(layer: Convolution, *, depthwise: bool, counted: bool, byte_input
 
     summation = summation_of(layer)
     accumulator = summation.registers[-1]
-    largest_addend = max(min(summation.lanes, taps) * largest_product, largest_bias * summation.bias_last)
+    largest_addend = max(min(summation.lanes, taps) * product, largest_bias * summation.bias_last)
     if (
         [register.overflow for register in summation.registers] == ["saturate"]
         and not (summation.product or summation.skips_padding)

@@ -7,7 +7,7 @@ import numpy as np
 
 from bitexact.backends.cuda.kernel import Kernel
 from bitexact.backends.selection import c_name
-from bitexact.backends.sums import NEVER
+from bitexact.backends.sums import NEVER, largest_product
 from bitexact.program import Convolution, Summation
 from bitexact.steps import INT32, type_range
 
@@ -40,10 +40,7 @@ class Chain:
 
 
 def plan_chain(layer: Convolution, summation: Summation, *, counted: bool) -> Chain:
-    codes = *type_range(layer.input.dtype), layer.padding_value
-    product = max(
-        abs((code - layer.input_offset) * weight) for code in codes for weight in layer.weight_range
-    )
+    product = largest_product(layer)
     stepped = max(-summation.product.least, summation.product.most) if summation.product else product
     word = _type_holding(_largest_sum(summation, stepped, int(np.abs(layer.bias).max())))
     output_bytes = word.itemsize * (len(summation.registers) + (summation.lanes > 1) + counted)
