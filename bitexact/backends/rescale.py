@@ -208,8 +208,7 @@ def _integer_fields(
         and reach.max() <= 2**31
         and (fields["multiplier"] << left == scaled_up).all()
         and max(total.max(), (product + abs(fields["probe"])).max()) < 2**63
-        and ((total >> shift) + 1 + abs(offset)).max()
-        <= INT32[1] - 128  # uint8 is clamped as int8 - 128  # uint8 codes are lowered by that
+        and ((total >> shift) + 1 + abs(offset)).max() <= INT32[1] - 128  # uint8 codes are lowered by that
     )
     code = "corrected" if left.any() or correction.any() else "plain"
     return (code, fields) if fits else None

@@ -26,7 +26,7 @@ class Memory:
 
     def reset(self) -> None:
         with self.lock:
-            self.values = [np.array(state.initial) for state in self._states]
+            self.values = [state.initial.copy() for state in self._states]
 
 
 _MEMORIES: weakref.WeakSet[Memory] = weakref.WeakSet()

@@ -227,7 +227,8 @@ class LayerBuilder:
         if not tensor.is_variable or self.has_state(tensor.index):
             raise ModelError(f"input {position} must be a variable tensor that no other layer has")
         offset = quantization_of(tensor)[1] if tensor.dtype == np.int8 else 0
-        initial = np.full(check_shape(shape), offset, tensor.dtype)
+        # It takes no memory yet: the layer may still be refused.
+        initial = np.broadcast_to(tensor.dtype.type(offset), check_shape(shape))
         return Activation(replace(tensor, shape=shape, data=None), self.read_state(tensor.index, initial))
 
     def update(self, variable: Activation, view: View) -> None:
