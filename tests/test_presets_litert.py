@@ -6,6 +6,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
+from numpy._core._multiarray_umath import __cpu_features__
 
 import bitexact as bx
 from tests.support import model_editing
@@ -46,12 +47,19 @@ def is_modelled(preset, kind, dtype):
     return kind != "SOFTMAX" and (preset, kind) != ("xnnpack", "MEAN")
 
 
+def wraps_in_xnnpack(case):
+    """Its AVX-512 kernels add a negative zero point to -2^31 and give 127. Its AVX2 kernels saturate."""
+    negative_zero_point = "wrapping shift" in case.name and case.operator.outputs[0].zero_point < 0
+    return negative_zero_point and __cpu_features__.get("AVX512F")
+
+
 def runs(preset, case):
     kind = case.operator.kind
     crashes = kind == "DEPTHWISE_CONV_2D" and "no bias" in case.name
     refused = preset == "xnnpack" and "differing quantization" in case.name
+    wraps = preset == "xnnpack" and wraps_in_xnnpack(case)
     modelled = is_modelled(preset, kind, case.operator.inputs[0].dtype)
-    return modelled and not (crashes or refused or gaps_of("litert-2.4", case))
+    return modelled and not (crashes or refused or wraps or gaps_of("litert-2.4", case))
 
 
 @functools.cache
