@@ -3,6 +3,8 @@
 
 #define BX_LANES 16
 #define BX_HAS_SHUFFLE_BYTES
+#define BX_HAS_STORE_SOME_BYTES
+#define BX_HAS_INTERLEAVE_BYTES
 #define BX_BYTE_INPUTS BX_UNSIGNED_BYTES
 #ifndef BX_OPAQUE /* emulated vectors lie in no register */
 #define BX_OPAQUE(value) __asm__ volatile("" : "+v"(value))
@@ -61,6 +63,30 @@ BX_INLINE vec clamp_bytes(vec bytes, vec low, vec high) {
 BX_INLINE vec shuffle_bytes(const char *sixteen, vec keys) {
     __m512i entries = _mm512_broadcast_i32x4(_mm_loadu_si128((const __m128i *)sixteen));
     return (vec)_mm512_shuffle_epi8(entries, (__m512i)keys);
+}
+
+BX_INLINE void store_some_bytes(void *to, vec bytes, int first, int size, int64_t count) {
+    const uint64_t mask = ~(uint64_t)0 >> (64 - count);
+    const char *part = (const char *)&bytes + first;
+    if (size == 16)
+        _mm_mask_storeu_epi8(to, (__mmask16)mask, _mm_loadu_si128((const void *)part));
+    else if (size == 32)
+        _mm256_mask_storeu_epi8(to, (__mmask32)mask, _mm256_loadu_si256((const void *)part));
+    else
+        _mm512_mask_storeu_epi8(to, mask, (__m512i)bytes);
+}
+
+BX_INLINE __m512i load_halves(const void *low, const void *high) {
+    return _mm512_inserti64x4(_mm512_castsi256_si512(_mm256_loadu_si256(low)), _mm256_loadu_si256(high), 1);
+}
+
+BX_INLINE void interleave_bytes(vec *two, const char *const *rows, int64_t at) {
+    const vec picks = {0, 8, 16, 24, 1, 9, 17, 25, 2, 10, 18, 26, 3, 11, 19, 27};
+    const __m512i order = _mm512_set4_epi32(0x0f0b0703, 0x0e0a0602, 0x0d090501, 0x0c080400);
+    const __m512i upper = load_halves(rows[0] + at, rows[1] + at),
+                  lower = load_halves(rows[2] + at, rows[3] + at);
+    two[0] = (vec)_mm512_shuffle_epi8(_mm512_permutex2var_epi32(upper, (__m512i)picks, lower), order);
+    two[1] = (vec)_mm512_shuffle_epi8(_mm512_permutex2var_epi32(upper, (__m512i)(picks + 4), lower), order);
 }
 
 #include "kernels/kernels.h"

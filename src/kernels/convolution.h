@@ -47,6 +47,10 @@ BX_INLINE int64_t run_tile(tile_place tile, int64_t available, char *const *slot
 
 /* These two take a whole band, whose `rows` are all of its pixels, and return the number of strips done. */
 BX_INLINE int64_t run_band(tile_place band, int64_t available, char *const *slots, char *scratch) {
+#ifdef BX_HAS_STORE_SOME_BYTES
+    if (finishes_directly(band.convolution))
+        return run_band_directly(&band, available, slots, scratch);
+#endif
     int64_t strips = 1;
     for (int64_t left = band.rows; left > 0; left -= band.rows) {
         band.rows = bx_minimum(left, BX_TILE_ROWS);

@@ -4,6 +4,7 @@ enum {
     BLOCK_VECS = BLOCK_STRIPS * STRIP_VECS,
     PIXEL_STRIPS = STRIP_VECS > 2 ? 2 : 4, /* in a block of one row */
     PIXEL_VECS = PIXEL_STRIPS * STRIP_VECS,
+    MOST_ROWS = 8,                       /* in a block of any shape */
     BLOCK_SUMS = BLOCK_STRIPS * BX_TILE, /* as many flags follow them, not 0 where a sum overflowed */
 };
 
@@ -74,11 +75,17 @@ BX_INLINE vec load_weights(const int32_t *unit, int64_t strip_pitch, int v, dot_
     return form.widens_weights ? load_bytes_as_words(lanes + lane / 2) : load_vec(lanes + lane);
 }
 
-BX_INLINE void dot_block(const dot_operands *in, int64_t first_row, int32_t *sums_out, int rows,
-                         dot_form form) {
-    const char *corners[BLOCK_ROWS];
-    const bool saturates = form.sum == BX_SUM_SATURATING || form.sum == BX_SUM_COUNTING;
-    vec sums[BLOCK_ROWS][PIXEL_VECS], changed[BLOCK_ROWS][PIXEL_VECS];
+/* A block's sums, which stay in registers. */
+typedef vec block_vecs[MOST_ROWS][PIXEL_VECS];
+
+BX_INLINE bool saturates_sums(dot_form form) {
+    return form.sum == BX_SUM_SATURATING || form.sum == BX_SUM_COUNTING;
+}
+
+BX_INLINE void sum_block(const dot_operands *in, int64_t first_row, block_vecs sums, block_vecs changed,
+                         int rows, dot_form form) {
+    const char *corners[MOST_ROWS];
+    const bool saturates = saturates_sums(form);
     BX_UNROLL
     for (int row = 0; row < rows; row++) {
         corners[row] = in->staged + in->pixels[first_row + row];
@@ -124,12 +131,18 @@ BX_INLINE void dot_block(const dot_operands *in, int64_t first_row, int32_t *sum
         }
         unit_weights += unit_pitch(form);
     } while (++unit != in->offsets + in->units);
+}
+
+BX_INLINE void dot_block(const dot_operands *in, int64_t first_row, int32_t *sums_out, int rows,
+                         dot_form form) {
+    block_vecs sums, changed;
+    sum_block(in, first_row, sums, changed, rows, form);
     BX_UNROLL
     for (int row = 0; row < rows; row++) {
         BX_UNROLL
         for (int v = 0; v < form.vecs; v++) {
             vec sum = sums[row][v];
-            if (saturates)
+            if (saturates_sums(form))
                 sum = saturate(sum + load_vec(in->last_bias + v * BX_LANES), in, &changed[row][v]);
             int32_t *to = sums_out + v / STRIP_VECS * in->sums_pitch + (first_row + row) * BX_STRIP +
                           v % STRIP_VECS * BX_LANES;

@@ -14,6 +14,9 @@
 #include "wide.h"
 #include "winograd.h"
 #include "finish.h"
+#ifdef BX_HAS_STORE_SOME_BYTES
+#include "direct.h"
+#endif
 #include "pixel.h"
 #include "convolution.h"
 

@@ -45,9 +45,7 @@ BX_INLINE wide_vec multiply_add(vec value, const rescale_lanes *by, int parity, 
     return form == BX_RESCALE_CORRECTED ? sum + (~(tested == 0) & by->corrections[parity]) : sum;
 }
 
-/* Loading again from one value on costs less than moving the odd lanes down. It reads one value too many. */
-BX_INLINE vec scale_by_integer(const int32_t *values, const rescale_lanes *by, bx_rescale_form form) {
-    vec even = load_vec(values), odd = load_vec(values + 1);
+BX_INLINE vec scale_by_integer(vec even, vec odd, const rescale_lanes *by, bx_rescale_form form) {
     if (form == BX_RESCALE_CORRECTED)
         even <<= by->left, odd = odd_lanes(even);
     return high_halves(multiply_add(even, by, 0, form), multiply_add(odd, by, 1, form)) >> by->right;
@@ -75,11 +73,39 @@ BX_INLINE vec scale_by_float64(vec value, const int64_t *factors) {
     return load_vec(lanes);
 }
 
+/* The even lanes of `odd` hold the value's odd ones. */
+BX_INLINE vec scale_vec(vec value, vec odd, const rescale_lanes *by, bx_rescale_form form) {
+    return by->offset + (form == BX_RESCALE_UNSCALED  ? value
+                         : form == BX_RESCALE_FLOAT32 ? scale_by_float32(value, by->multipliers[0])
+                         : form == BX_RESCALE_FLOAT64 ? scale_by_float64(value, by->factors)
+                                                      : scale_by_integer(value, odd, by, form));
+}
+
+/* Loading again from one value on costs less than moving the odd lanes down. It reads one value too many. */
 BX_INLINE vec scale_with_offset(const int32_t *values, const rescale_lanes *by, bx_rescale_form form) {
-    return by->offset + (form == BX_RESCALE_UNSCALED  ? load_vec(values)
-                         : form == BX_RESCALE_FLOAT32 ? scale_by_float32(load_vec(values), by->multipliers[0])
-                         : form == BX_RESCALE_FLOAT64 ? scale_by_float64(load_vec(values), by->factors)
-                                                      : scale_by_integer(values, by, form));
+    return scale_vec(load_vec(values), load_vec(values + 1), by, form);
+}
+
+/* Clamps four vectors as one of bytes. Unsigned ones are clamped as signed ones that are 128 less. */
+typedef struct {
+    vec lowered, low, high, flip;
+} byte_limits;
+
+/* Vector `part` of the four has the channels of vector `part % vecs` from the first strip on. */
+BX_INLINE byte_limits load_byte_limits(const bx_rescale *rescales, int vecs, bool is_unsigned) {
+    const vec least = splat(is_unsigned ? 0 : INT8_MIN), lowered = splat(is_unsigned ? INT8_MIN : 0);
+    vec lows[4], highs[4];
+    BX_UNROLL
+    for (int part = 0; part < 4; part++) {
+        const rescale_lanes by = load_rescale(rescales + part % vecs / STRIP_VECS, part % vecs % STRIP_VECS);
+        lows[part] = vec_maximum(by.low, least) + lowered, highs[part] = by.high + lowered;
+    }
+    const vec flip = splat(is_unsigned ? (int32_t)0x80808080 : 0);
+    return (byte_limits){lowered, saturate_to_bytes(lows), saturate_to_bytes(highs), flip};
+}
+
+BX_INLINE vec limited_bytes(const vec *four_lowered, const byte_limits *limits) {
+    return clamp_bytes(saturate_to_bytes(four_lowered), limits->low, limits->high) ^ limits->flip;
 }
 
 BX_INLINE void rescale_rows(int32_t *to, const int32_t *values, int64_t rows, const bx_rescale *rescale,
@@ -92,23 +118,18 @@ BX_INLINE void rescale_rows(int32_t *to, const int32_t *values, int64_t rows, co
     }
 }
 
-/* The first `vecs` vectors of each row become bytes, `pitch` apart. Four vectors are clamped as one of bytes,
- * so this reads on to the end of a group of at most four rows. */
+/* The first `vecs` vectors of each row become bytes, `pitch` apart. This reads on to the end of a group of at
+ * most four rows. */
 BX_INLINE void rescale_rows_to_bytes(char *to, int64_t pitch, const int32_t *values, int64_t rows,
                                      const bx_rescale *rescale, bx_rescale_form form, bool is_unsigned,
                                      int vecs) {
-    /* Unsigned bytes are clamped as signed ones that are 128 less. */
-    const vec least = splat(is_unsigned ? 0 : INT8_MIN), lowered = splat(is_unsigned ? INT8_MIN : 0);
-    const vec flip = splat(is_unsigned ? (int32_t)0x80808080 : 0);
+    const byte_limits limits = load_byte_limits(rescale, vecs, is_unsigned);
     rescale_lanes by[4];
-    vec lows[4], highs[4];
     BX_UNROLL
     for (int part = 0; part < 4; part++) {
         by[part] = load_rescale(rescale, part % vecs);
-        by[part].offset += lowered;
-        lows[part] = vec_maximum(by[part].low, least) + lowered, highs[part] = by[part].high + lowered;
+        by[part].offset += limits.lowered;
     }
-    const vec low = saturate_to_bytes(lows), high = saturate_to_bytes(highs);
     const int group = 4 / vecs, size = vecs * BX_LANES;
     for (int64_t first = 0; first < rows; first += group) {
         vec scaled[4];
@@ -118,7 +139,7 @@ BX_INLINE void rescale_rows_to_bytes(char *to, int64_t pitch, const int32_t *val
             scaled[part] =
                 scale_with_offset(values + row * BX_STRIP + part % vecs * BX_LANES, &by[part], form);
         }
-        const vec bytes = clamp_bytes(saturate_to_bytes(scaled), low, high) ^ flip;
+        const vec bytes = limited_bytes(scaled, &limits);
         BX_UNROLL
         for (int row = 0; row < group; row++)
             if (first + row < rows)

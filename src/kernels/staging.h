@@ -19,8 +19,18 @@ BX_INLINE uint16_t staged_element(const char *row, int64_t index, staging_format
 BX_INLINE char *stage_run(char *restrict to, const char *const *rows, int64_t count, staging_format format) {
     const char *restrict first = rows[0], *restrict second = rows[1 % format.rows];
     const char *restrict third = rows[2 % format.rows], *restrict fourth = rows[3 % format.rows];
+    int64_t done = 0;
+#ifdef BX_HAS_INTERLEAVE_BYTES
+    for (; format.rows == 4 && done + 2 * BX_LANES <= count; done += 2 * BX_LANES) {
+        const vec flip = splat((int32_t)(0x01010101u * (uint8_t)(format.flip - format.centre)));
+        vec items[2];
+        interleave_bytes(items, rows, done);
+        store_vec(to + 4 * done, items[0] ^ flip);
+        store_vec(to + 4 * done + sizeof(vec), items[1] ^ flip);
+    }
+#endif
     BX_INDEPENDENT_LOOP
-    for (int64_t i = 0; i < count; i++) {
+    for (int64_t i = done; i < count; i++) {
         uint16_t a = staged_element(first, i, format), b = staged_element(second, i, format);
         uint16_t c = staged_element(third, i, format), d = staged_element(fourth, i, format);
         if (format.rows == 4) {

@@ -15,6 +15,8 @@
  *   shuffle_bytes           optional: for each byte, 0 if it is negative, else the entry of its low four bits
  *   saturate_to_bytes       four vectors as one of signed bytes, in order
  *   clamp_bytes             on signed bytes
+ *   store_some_bytes        optional: the first few bytes of a part of a vector
+ *   interleave_bytes        optional: two vectors whose lanes hold a byte from each of four rows
  *   BLOCK_ROWS, BLOCK_STRIPS   the sums that its registers hold */
 #include "../program.h"
 
