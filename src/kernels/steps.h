@@ -27,12 +27,11 @@ BX_INLINE step_operand find_operand(bx_source source, const void *const *bases, 
     BX_INLINE void name##_to_rows(type *restrict result, const type *restrict a, const type *restrict b,     \
                                   const type *restrict c, step_call call, bx_operation operation,            \
                                   int mode) {                                                                \
-        for (int64_t row = 0; row < call.rows; row++) {                                                      \
+        for (const type *end = result + call.rows * BX_STRIP; result != end; result += BX_STRIP) {           \
             BX_VECTOR_LOOP                                                                                   \
             for (int lane = 0; lane < BX_STRIP; lane++)                                                      \
-                result[row * BX_STRIP + lane] =                                                              \
-                    formula(operation, mode, a[row * call.a.row_stride + lane],                              \
-                            b[row * call.b.row_stride + lane], c[row * call.c.row_stride + lane]);           \
+                result[lane] = formula(operation, mode, a[lane], b[lane], c[lane]);                          \
+            a += call.a.row_stride, b += call.b.row_stride, c += call.c.row_stride;                          \
         }                                                                                                    \
     }                                                                                                        \
     BX_INLINE void name(step_call call, bx_operation operation, int mode) {                                  \

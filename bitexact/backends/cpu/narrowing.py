@@ -45,8 +45,10 @@ def runs_narrow(value: Value, instruction: Instruction) -> bool:
 
 
 def worth_folding(chain: Sequence[Value]) -> bool:
-    """A few steps on 32 bits are quicker than a rescale's 64-bit product."""
-    return len(chain) > _LONGEST_UNFOLDED_CHAIN or not all(map(is_int32, chain))
+    """A few steps on 32 bits are quicker than a rescale's 64-bit product, unless they round to bytes."""
+    rounds = any(step.operation == "shift_right" and step.mode != "floor" for step in chain[1:])
+    to_bytes = chain[-1].most - chain[-1].least < 256
+    return len(chain) > _LONGEST_UNFOLDED_CHAIN or (rounds and to_bytes) or not all(map(is_int32, chain))
 
 
 def split_at_bytes(
