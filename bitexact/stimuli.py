@@ -139,8 +139,9 @@ def _random(model: "Model", position: int, seed: int, numbers: range) -> Array:
     tensor = model.inputs[position]
     size = math.prod(check_shape(tensor.shape))
     dtype = np.dtype("<u2") if tensor.dtype.kind == "f" else tensor.dtype.newbyteorder("<")
-    streams = (hashlib.shake_128(f"{seed},{position},{number}".encode()) for number in numbers)
-    codes = np.frombuffer(b"".join(stream.digest(size * dtype.itemsize) for stream in streams), dtype)
+    name, length = f"{seed},{position},%d".encode(), size * dtype.itemsize
+    drawn = [hashlib.shake_128(name % number).digest(length) for number in numbers]
+    codes = np.frombuffer(b"".join(drawn), dtype)
     if tensor.dtype.kind == "f":
         low, high = _real_range(model, tensor)
         codes = (low + (high - low) * (codes / 65536)).astype(np.float32)

@@ -178,6 +178,22 @@ def pack_primitive(bx_primitive fields):
     return (<char *>&fields)[:sizeof(fields)]
 
 
+cpdef cnp.ndarray new_array(cnp.ndarray template):
+    """A dense array of that shape and type, not filled. A large one starts a cache line, so stores split none."""
+    cdef cnp.npy_intp size = cnp.PyArray_NBYTES(template) + 64
+    if size < 1 << 14:
+        return cnp.PyArray_SimpleNew(template.ndim, template.shape, cnp.PyArray_TYPE(template))
+    cdef cnp.ndarray spare = cnp.PyArray_SimpleNew(1, &size, cnp.NPY_UINT8)
+    cdef cnp.ndarray array = cnp.PyArray_SimpleNewFromData(
+        template.ndim, template.shape, cnp.PyArray_TYPE(template), aligned_start(spare))
+    cnp.set_array_base(array, spare)
+    return array
+
+
+cdef char *aligned_start(cnp.ndarray spare):
+    return <char *>((<uintptr_t>cnp.PyArray_BYTES(spare) + 63) & ~<uintptr_t>63)
+
+
 cdef bint fits(object candidate, cnp.ndarray template, int64_t stimuli, bint stacked):
     if not cnp.PyArray_CheckExact(candidate):
         return False
@@ -266,7 +282,7 @@ cdef class Runner:
             outputs = [None] * output_count
             for index in range(output_count):
                 template = <cnp.ndarray>self.outputs[index]
-                outputs[index] = cnp.PyArray_SimpleNew(template.ndim, template.shape, cnp.PyArray_TYPE(template))
+                outputs[index] = new_array(template)
         else:
             for index in range(output_count):
                 if not fits(outputs[index], <cnp.ndarray>self.outputs[index], stimuli, stacked):
@@ -274,7 +290,7 @@ cdef class Runner:
         workspace, self.idle_workspace = self.idle_workspace, None
         if workspace is None:  # the first call, or another thread has it
             workspace = cnp.PyArray_ZEROS(1, &self.workspace_size, cnp.NPY_UINT8, 0)
-        cdef char *aligned = <char *>((<uintptr_t>cnp.PyArray_BYTES(workspace) + 63) & ~<uintptr_t>63)
+        cdef char *aligned = aligned_start(workspace)
 
         cdef char **slots = <char **>PyMem_Malloc(self.program.slot_count * sizeof(char *))
         if slots == NULL:

@@ -79,7 +79,7 @@ class CpuExecutable:
         self._stimuli_per_call = threads * math.ceil(NANOSECONDS_PER_CALL / work)
 
     def run(self, inputs: Sequence[Array], stimuli: int) -> tuple[list[Array], Array]:
-        outputs = [np.empty((stimuli, *view.shape), view.dtype) for view in self._outputs]
+        outputs = [c.new_array(_template(view, stimuli)) for view in self._outputs]
         counters = np.zeros((stimuli, self._counter_count), np.int64)
         for start in range(0, stimuli, self._stimuli_per_call):
             part = slice(start, min(start + self._stimuli_per_call, stimuli))
@@ -126,5 +126,7 @@ def _pack(primitive: Planned, memory: Memory) -> bytes:
     return c.pack_primitive(fields)
 
 
-def _template(view: View) -> Array:
-    return np.broadcast_to(np.zeros((), view.dtype), view.shape)
+def _template(view: View, *stimuli: int) -> Array:
+    """An array that holds no memory, and stands for a shape and a type."""
+    shape = (*stimuli, *view.shape)
+    return np.ndarray(shape, view.dtype, bytes(8), 0, (0,) * len(shape))
