@@ -21,6 +21,7 @@ STIMULI = {
     "mlperf_vww": 400,
     "mobilenet_v2_int8": 20,
 }
+ROUNDS = 3
 
 
 @pytest.mark.parametrize("name", STIMULI)
@@ -44,10 +45,15 @@ def test_emulate_against_tensorflow_alone(name, corpus, note, monkeypatch):
         assert bx.emulate(model, *stimuli)
         return time.perf_counter() - start
 
-    as_it_runs = whole()
-    monkeypatch.setattr(FloatLayer, "run", timed)
-    monkeypatch.setattr(ThreadPoolExecutor, "map", lambda _, function, items: map(function, items))
-    on_one_thread = whole()
-    figures = {"TensorFlow's part": sum(in_tensorflow), "emulate": as_it_runs, "on one thread": on_one_thread}
-    for contender, seconds in figures.items():
-        note("Float emulation (s)", f"{name}, {STIMULI[name]:,} stimuli", contender, seconds)
+    def one_round():
+        in_tensorflow.clear()
+        as_it_runs = whole()
+        with monkeypatch.context() as patched:
+            patched.setattr(FloatLayer, "run", timed)
+            patched.setattr(ThreadPoolExecutor, "map", lambda _, function, items: map(function, items))
+            on_one_thread = whole()
+        return sum(in_tensorflow), as_it_runs, on_one_thread
+
+    rounds = zip(*(one_round() for _ in range(ROUNDS)), strict=True)
+    for contender, seconds in zip(["TensorFlow's part", "emulate", "on one thread"], rounds, strict=True):
+        note("Float emulation (s)", f"{name}, {STIMULI[name]:,} stimuli", contender, min(seconds))

@@ -33,7 +33,7 @@ class Batch:
 
     first: int
     integer: Mapping[int, Array]  # from a program that gives out every tensor
-    plain: Mapping[int, Array]  # the model's outputs, as a plain run gives them
+    plain: dict[int, Array]  # the model's outputs, as a plain run gives them
     drifted: dict[int, Any]  # TensorFlow's, end to end
     isolated_states: States
     drifted_states: States
@@ -43,6 +43,7 @@ class Batch:
 class Emulated:
     """A layer's outputs from TensorFlow."""
 
+    layer: FloatLayer
     alone: list[Any]
     drifted: list[Any]
     states: States  # that it started from, alone
@@ -92,10 +93,10 @@ class Examiner:
             self._float_layer, self.report.not_emulated = None, f"TensorFlow refuses it: {said}"
             return None
         batch.drifted.update(zip(indices, drifted, strict=True))
-        return Emulated(alone, drifted, before)
+        return Emulated(self._float_layer, alone, drifted, before)
 
     def examine(self, batch: Batch, floats: Emulated | None, replay: Replay, views: Sequence[View]) -> None:
-        replayed, layer = replay.advance(views), self._float_layer
+        replayed = replay.advance(views)
         for number, tensor in enumerate(self._record.outputs):
             integer = batch.integer[tensor.index]
             # A kernel can be wrong where it agrees with TensorFlow, so the replay checks every value.
@@ -105,21 +106,24 @@ class Examiner:
             emulated = np.broadcast_to(floats.alone[number], integer.shape) if floats else integer
             places = np.flatnonzero(differ(integer, emulated) | wrong)
             output = _Output(number, tensor, integer, emulated, replayed[number], views[number], places)
-            if layer and floats:
-                signal, size = _power(integer, layer.outputs[number]), integer.size
+            if floats:
+                signal, size = _power(integer, floats.layer.outputs[number]), integer.size
                 self.report.isolated.add(size, signal, output.of(integer), output.of(emulated))
                 self.report.end_to_end.add(
                     size, signal, integer, np.broadcast_to(floats.drifted[number], integer.shape)
                 )
             if places.size:
-                self._explain(batch, output, output.of(wrong), floats.states if floats else {}, replay)
+                self._explain(batch, output, output.of(wrong), floats, replay)
             if output.of(wrong).any():
                 replay.adopt(output.view, integer)
 
-    def _explain(self, batch: Batch, output: "_Output", wrong: Array, states: States, replay: Replay) -> None:
+    def _explain(
+        self, batch: Batch, output: "_Output", wrong: Array, floats: Emulated | None, replay: Replay
+    ) -> None:
         found, evidence = np.full(wrong.shape, CAUSES.index(Cause.UNEXPLAINED)), None
-        if layer := self._float_layer:
-            evidence = _evidence(Call(layer, batch.integer, dict(states), "float64"), output)
+        if floats:
+            layer = floats.layer
+            evidence = _evidence(Call(layer, batch.integer, dict(floats.states), "float64"), output)
             found = np.where(
                 wrong | self._rounds_wrongly, found, self._causes(layer, evidence, output, replay)
             )
@@ -159,10 +163,11 @@ class _Output:
     ) -> None:
         self.number, self.tensor, self.view = number, tensor, view
         self.integer, self.emulated, self.replayed = integer, emulated, replayed
+        self._places = places
         self.stimuli, self.within = np.divmod(places, max(view.size, 1))
 
     def of(self, values: Array) -> Array:
-        return np.asarray(values.reshape(len(values), -1)[self.stimuli % len(values), self.within])
+        return np.asarray(values.take(self._places if len(values) > 1 else self.within))
 
 
 def _evidence(call: Call, output: _Output) -> Evidence:

@@ -1,13 +1,14 @@
 """Runs the kernels, the replay and TensorFlow side by side."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import replace
+from itertools import chain, pairwise
 
 import numpy as np
 
-from bitexact.compare.emulation.examiner import Batch, Examiner
+from bitexact.compare.emulation.examiner import Batch, Emulated, Examiner
 from bitexact.compare.emulation.floats import States
 from bitexact.compare.emulation.replay import Replay
 from bitexact.compare.emulation.report import Emulation, TopOne
@@ -20,8 +21,11 @@ from bitexact.simulator import Simulator
 from bitexact.stimuli import Stimuli
 from bitexact.target import Target
 
-VALUES_PER_BATCH = 1 << 23  # over all layers
+VALUES_PER_LAYER = 1 << 20  # of a batch, on average: enough to dwarf the cost of calling TensorFlow
+MOST_VALUES_PER_BATCH = 1 << 25
 MOST_STIMULI_PER_BATCH = 4096
+
+_Floats = Iterator[Emulated | None]  # for each layer, as TensorFlow finishes it
 
 
 class Session:
@@ -64,34 +68,40 @@ class Session:
         if self._lowered.program.states:
             return 1
         values = sum(view.size for view in self._lowered.tensors.values())
-        return min(max(VALUES_PER_BATCH // max(values, 1), 1), MOST_STIMULI_PER_BATCH)
+        wanted = min(VALUES_PER_LAYER * len(self._examiners), MOST_VALUES_PER_BATCH)
+        return min(max(wanted // max(values, 1), 1), MOST_STIMULI_PER_BATCH)
 
     def run(self, stimuli: Stimuli, progress: Callable[[int], object]) -> Emulation:
-        first = 0
-        with ThreadPoolExecutor(1) as worker, tf.device("/CPU:0"), np.errstate(all="ignore"):
-            for inputs in stimuli.batches(self.batch_size):
-                self._step(first, inputs, worker)
-                first += len(inputs[0])
-                progress(len(inputs[0]))
+        size, worker = self.batch_size, ThreadPoolExecutor(1)
+        started = (self._start(at * size, inputs, worker) for at, inputs in enumerate(stimuli.batches(size)))
+        try:
+            with tf.device("/CPU:0"), np.errstate(all="ignore"):
+                # The next batch is started first, so that TensorFlow never waits for work.
+                for (batch, emulated), _ in pairwise(chain(started, [None])):
+                    progress(self._examine(batch, emulated))
+        finally:
+            worker.shutdown(cancel_futures=True)
         return Emulation(
             self._model.name,
             self._model.sha256,
             self._target.name,
             tf.__version__,
-            first,
+            len(stimuli),
             stimuli.origin,
             [examiner.report for examiner in self._examiners.values()],
             list(self._top_1.values()),
         )
 
-    def _step(self, first: int, inputs: Sequence[Array], worker: Executor) -> None:
+    def _start(self, first: int, inputs: Sequence[Array], worker: Executor) -> tuple[Batch, _Floats]:
         fed = {
             tensor.index: np.asarray(values, tensor.dtype)
             for tensor, values in zip(self._model.inputs, inputs, strict=True)
         }
-        plain: dict[int, Array] = {}
-        batch = Batch(first, fed | _outputs(self._opened, inputs), plain, dict(fed), *self._states)
-        emulated = worker.map(lambda examiner: examiner.emulate(batch), self._examiners.values())
+        batch = Batch(first, fed | _outputs(self._opened, inputs), {}, dict(fed), *self._states)
+        return batch, worker.map(lambda examiner: examiner.emulate(batch), self._examiners.values())
+
+    def _examine(self, batch: Batch, emulated: _Floats) -> int:
+        inputs, plain = [batch.integer[tensor.index] for tensor in self._model.inputs], batch.plain
         plain.update(_outputs(self._plain, inputs))
         self._replay.start(inputs)
         for (index, examiner), floats in zip(self._examiners.items(), emulated, strict=True):
@@ -101,6 +111,7 @@ class Session:
         for index, top_1 in self._top_1.items():
             changed = plain[index].argmax(-1) != np.asarray(batch.drifted.get(index, plain[index])).argmax(-1)
             top_1.rows, top_1.changed = top_1.rows + changed.size, top_1.changed + int(changed.sum())
+        return len(inputs[0])
 
 
 def _outputs(simulator: Simulator, inputs: Sequence[Array]) -> dict[int, Array]:

@@ -17,7 +17,7 @@ from bitexact.program import Convolution, HostCall, Map, Primitive, Program, Red
 from bitexact.steps import Value
 from bitexact.views import Buffer, View
 
-TILE = 1 << 15  # values at a time, so that steps run in the cache
+TILE = 1 << 17  # values at a time: steps run in the cache, and seldom hand the GIL to TensorFlow
 ROW = 1 << 11  # and NumPy's innermost loop is long, however few the channels
 
 
