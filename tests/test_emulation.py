@@ -1,5 +1,6 @@
 """Float emulation: each cause from a value worked out by hand, and wrong kernels that must not get one."""
 
+import itertools
 import json
 import os
 import re
@@ -149,6 +150,39 @@ class TestWrongKernels:
         example = first["examples"]["unexplained"]
         assert (first["index"], first["causes"]["unexplained"], example["stimulus"]) == (layer, 1, 3)
         assert example["integer"] == example["replayed"] ^ 1
+
+    @pytest.fixture
+    def late_batches(self, monkeypatch):
+        """After one stimulus, plain sums are replayed only where TensorFlow differs."""
+        from bitexact.compare.emulation import session
+
+        names = "MOST_STIMULI_PER_BATCH", "VALUES_REPLAYED_WHOLE"
+        return lambda: [monkeypatch.setattr(session, name, 1) for name in names]
+
+    @pytest.mark.parametrize("layer", range(7))
+    def test_likewise_late_in_a_long_run(self, tamper, late_batches, layer):
+        model, calls = bx.load(MODEL), itertools.count()
+        index = model.operators[layer].outputs[0]
+
+        def flip(outputs):
+            if index in outputs and len(outputs) > 1 and next(calls) == 3:
+                outputs[index][0].flat[2] ^= 1
+
+        tamper(flip)
+        late_batches()
+        first = next(one for one in bx.emulate(model, bx.Stimuli.random(model, 5)).layers if one.unexplained)
+        assert (first.index, first.unexplained, first.examples["unexplained"].stimulus) == (layer, 1, 3)
+
+    def test_late_batches_get_the_causes_of_a_whole_replay(self, late_batches, monkeypatch):
+        from bitexact.compare.emulation import session
+
+        model = bx.load(MODEL)
+        monkeypatch.setattr(session, "MOST_STIMULI_PER_BATCH", 1)
+        whole = bx.emulate(model, bx.Stimuli.random(model, 30), target="tflite-micro")
+        late_batches()
+        late = bx.emulate(model, bx.Stimuli.random(model, 30), target="tflite-micro")
+        assert whole.causes["double-rounding"] > 10
+        assert [one.to_json() for one in late.layers] == [one.to_json() for one in whole.layers]
 
     def test_a_fault_that_only_the_plain_program_has(self, tamper):
         tamper(lambda outputs: [array.__ixor__(1) for array in outputs.values() if len(outputs) == 1])

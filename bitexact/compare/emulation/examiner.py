@@ -1,29 +1,27 @@
 """Compares one layer's integer results with TensorFlow's and with the replay's, batch after batch."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from bitexact.compare.emulation import causes
-from bitexact.compare.emulation.causes import CAUSES, FLOAT32_ERROR, Evidence
+from bitexact.compare.emulation.causes import CAUSES
 from bitexact.compare.emulation.differences import differ
 from bitexact.compare.emulation.floats import Call, FloatLayer, NotEmulated, States, coding
-from bitexact.compare.emulation.replay import Replay, Unrounder
+from bitexact.compare.emulation.outputs import Output
+from bitexact.compare.emulation.replay import Replay
 from bitexact.compare.emulation.report import Cause, Example, LayerEmulation
 from bitexact.compare.emulation.runtime import tf
 from bitexact.graph import Array, Operator, Tensor
 from bitexact.program import Layer
-from bitexact.steps import type_range
 from bitexact.target import Target
 from bitexact.target.schema import Settings
 from bitexact.target.target import LayerFacts
 from bitexact.views import View
 
-OTHER_FLOAT_OPERATIONS = 16  # besides its sum: to dequantize, to quantize, and a libm function's error
 SQUARES_AT_A_TIME = 1 << 15  # of bytes, whose sum then fits 32 bits
 
 
@@ -32,6 +30,7 @@ class Batch:
     """Codes by tensor index. `first` is the number of its first stimulus."""
 
     first: int
+    is_early: bool  # then the replay checks every value
     integer: Mapping[int, Array]  # from a program that gives out every tensor
     plain: dict[int, Array]  # the model's outputs, as a plain run gives them
     drifted: dict[int, Any]  # TensorFlow's, end to end
@@ -46,7 +45,7 @@ class Emulated:
     layer: FloatLayer
     alone: list[Any]
     drifted: list[Any]
-    states: States  # that it started from, alone
+    exact: Call  # for the values alone, in float64
 
 
 class Examiner:
@@ -93,105 +92,110 @@ class Examiner:
             self._float_layer, self.report.not_emulated = None, f"TensorFlow refuses it: {said}"
             return None
         batch.drifted.update(zip(indices, drifted, strict=True))
-        return Emulated(self._float_layer, alone, drifted, before)
+        return Emulated(
+            self._float_layer, alone, drifted, Call(self._float_layer, batch.integer, before, "float64")
+        )
 
     def examine(self, batch: Batch, floats: Emulated | None, replay: Replay, views: Sequence[View]) -> None:
-        replayed = replay.advance(views)
-        for number, tensor in enumerate(self._record.outputs):
-            integer = batch.integer[tensor.index]
-            # A kernel can be wrong where it agrees with TensorFlow, so the replay checks every value.
-            wrong = differ(integer, replayed[number])
-            if tensor.index in batch.plain:
-                wrong |= differ(batch.plain[tensor.index], replayed[number])
-            emulated = np.broadcast_to(floats.alone[number], integer.shape) if floats else integer
-            places = np.flatnonzero(differ(integer, emulated) | wrong)
-            output = _Output(number, tensor, integer, emulated, replayed[number], views[number], places)
+        replay.move_to(views)
+        shortcut = floats and self._at_differences(batch, floats, replay, views)
+        for output in [shortcut] if shortcut else self._at_every_value(batch, floats, replay, views):
+            integer = output.integer
             if floats:
-                signal, size = _power(integer, floats.layer.outputs[number]), integer.size
-                self.report.isolated.add(size, signal, output.of(integer), output.of(emulated))
-                self.report.end_to_end.add(
-                    size, signal, integer, np.broadcast_to(floats.drifted[number], integer.shape)
-                )
-            if places.size:
-                self._explain(batch, output, output.of(wrong), floats, replay)
-            if output.of(wrong).any():
+                signal, size = _power(integer, floats.layer.outputs[output.number]), integer.size
+                self.report.isolated.add(size, signal, output.of(integer), output.of(output.emulated))
+                drifted = np.broadcast_to(floats.drifted[output.number], integer.shape)
+                self.report.end_to_end.add(size, signal, integer, drifted)
+            if output.places.size:
+                self._explain(batch, output)
+            if output.wrong.any():
                 replay.adopt(output.view, integer)
 
-    def _explain(
-        self, batch: Batch, output: "_Output", wrong: Array, floats: Emulated | None, replay: Replay
-    ) -> None:
-        found, evidence = np.full(wrong.shape, CAUSES.index(Cause.UNEXPLAINED)), None
-        if floats:
-            layer = floats.layer
-            evidence = _evidence(Call(layer, batch.integer, dict(floats.states), "float64"), output)
+    def _at_every_value(
+        self, batch: Batch, floats: Emulated | None, replay: Replay, views: Sequence[View]
+    ) -> Iterator[Output]:
+        """A kernel can be wrong where it agrees with TensorFlow."""
+        replayed = replay.run(views)
+        for number, tensor in enumerate(self._record.outputs):
+            integer, right = batch.integer[tensor.index], replayed[number]
+            wrong = differ(integer, right)
+            if tensor.index in batch.plain:
+                wrong |= differ(batch.plain[tensor.index], right)
+            emulated = np.broadcast_to(floats.alone[number], integer.shape) if floats else integer
+            places, call = np.flatnonzero(differ(integer, emulated) | wrong), floats.exact if floats else None
+            yield Output(
+                number,
+                tensor,
+                views[number],
+                call,
+                replay,
+                integer,
+                emulated,
+                right,
+                places,
+                wrong.take(places),
+            )
+
+    def _at_differences(
+        self, batch: Batch, floats: Emulated, replay: Replay, views: Sequence[View]
+    ) -> Output | None:
+        """Replays only the values that TensorFlow disputes. None if that will not do, or if one is wrong."""
+        if (
+            batch.is_early
+            or self._has_own_steps
+            or not (floats.layer.exact_at and replay.is_at_plain_sum(views[0]))
+        ):
+            return None
+        tensor = self._record.outputs[0]
+        if tensor.index in batch.plain or self.report.unexplained:
+            return None
+        integer = batch.integer[tensor.index]
+        emulated = np.broadcast_to(floats.alone[0], integer.shape)
+        places = np.flatnonzero(differ(integer, emulated))
+        output = Output(
+            0,
+            tensor,
+            views[0],
+            floats.exact,
+            replay,
+            integer,
+            emulated,
+            integer,
+            places,
+            np.zeros(places.size, bool),
+        )
+        replay.assume(integer, lambda stimuli, places: (output.evidence.accumulators,) * 2)
+        return None if places.size and (output.unrounded.actual != output.of(integer)).any() else output
+
+    def _explain(self, batch: Batch, output: Output) -> None:
+        found = np.full(output.places.shape, CAUSES.index(Cause.UNEXPLAINED))
+        if output.call:
             found = np.where(
-                wrong | self._rounds_wrongly, found, self._causes(layer, evidence, output, replay)
+                output.wrong | self._rounds_wrongly, found, self._causes(output.call.layer, output)
             )
         if output.number == 0:
             self.report.locate(output.within)
         for index, at, count in zip(*np.unique(found, return_index=True, return_counts=True), strict=True):
             self.report.causes[CAUSES[index]] += int(count)
             if CAUSES[index] not in self.report.examples:
-                self.report.examples[CAUSES[index]] = _example(batch, output, evidence, at)
+                self.report.examples[CAUSES[index]] = _example(batch, output, at)
 
-    def _causes(self, layer: FloatLayer, evidence: Evidence, output: "_Output", replay: Replay) -> Array:
+    def _causes(self, layer: FloatLayer, output: Output) -> Array:
         if output.tensor.dtype.kind == "f":
-            return causes.float_causes(evidence)
+            return causes.float_causes(output.evidence)
         if layer.keeps_codes:
             departure = Cause.SCALES_IGNORED
         elif layer.approximates:
             departure = Cause.APPROXIMATION if layer.settings["steps"] is None else Cause.OWN_STEPS
         else:
             departure = Cause.OWN_STEPS if self._has_own_steps else Cause.UNEXPLAINED
-        unrounder = Unrounder(replay, type_range(output.tensor.dtype))
-        unround = partial(unrounder.at, output.view, output.stimuli, output.within)
-        return causes.integer_causes(evidence, self._record, departure, unround if layer.rescales else None)
+        unround = (lambda: output.unrounded) if layer.rescales else None
+        return causes.integer_causes(output.evidence, self._record, departure, unround)
 
 
-class _Output:
-    """One output over a batch, and the flat places in it that need a cause."""
+def _example(batch: Batch, output: Output, at: int) -> Example:
+    evidence = output.evidence if output.call else None
 
-    def __init__(
-        self,
-        number: int,
-        tensor: Tensor,
-        integer: Array,
-        emulated: Array,
-        replayed: Array,
-        view: View,
-        places: Array,
-    ) -> None:
-        self.number, self.tensor, self.view = number, tensor, view
-        self.integer, self.emulated, self.replayed = integer, emulated, replayed
-        self._places = places
-        self.stimuli, self.within = np.divmod(places, max(view.size, 1))
-
-    def of(self, values: Array) -> Array:
-        return np.asarray(values.take(self._places if len(values) > 1 else self.within))
-
-
-def _evidence(call: Call, output: _Output) -> Evidence:
-    layer, sums, magnitudes = call.layer, None, None
-    scales, zero_points = coding(layer.outputs[output.number], "float64")
-    operations = (layer.terms + OTHER_FLOAT_OPERATIONS) * FLOAT32_ERROR
-    if layer.exact_at:
-        sums, magnitudes, units = layer.exact_at(call.tensors, output.stimuli, output.within)
-        exact = np.asarray(call.activated(sums * units)) / scales + zero_points
-        error: Array | float = operations * magnitudes * units / scales
-    else:
-        exact = output.of(np.asarray(layer.reals(call)[output.number]) / scales + zero_points)
-        # The exact value is the same operations in float64, so only their precision parts the two.
-        error = np.inf
-        if output.tensor.dtype.kind == "f":
-            sizes = [np.abs(call.real(position)) for position in layer.inputs]
-            largest = max(float(size[np.isfinite(size)].max(initial=0)) for size in sizes)
-            error = operations * (np.abs(exact) * (1 + largest) + largest) + np.finfo(np.float32).tiny
-    if output.tensor.dtype.kind != "f":
-        exact = causes.saturated(exact, output.tensor.dtype)
-    return Evidence(output.of(output.integer), output.of(output.emulated), exact, error, sums, magnitudes)
-
-
-def _example(batch: Batch, output: _Output, evidence: Evidence | None, at: int) -> Example:
     def number(values: Array | None) -> Any:
         return values[at].item() if values is not None and np.isfinite(values[at]) else None
 

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import replace
-from itertools import chain, pairwise
 
 import numpy as np
 
@@ -24,6 +23,7 @@ from bitexact.target import Target
 VALUES_PER_LAYER = 1 << 20  # of a batch, on average: enough to dwarf the cost of calling TensorFlow
 MOST_VALUES_PER_BATCH = 1 << 25
 MOST_STIMULI_PER_BATCH = 4096
+VALUES_REPLAYED_WHOLE = 1 << 23
 
 _Floats = Iterator[Emulated | None]  # for each layer, as TensorFlow finishes it
 
@@ -61,15 +61,15 @@ class Session:
             for number, tensor in enumerate(self._plain.outputs)
             if tensor.shape[-1:] > (1,) and (len(tensor.shape) == 2 or math.prod(tensor.shape[:-1]) == 1)
         }
+        self._values = max(sum(view.size for view in lowered.tensors.values()), 1)  # of one stimulus
         self._states: tuple[States, States] = {}, {}
 
     @property
     def batch_size(self) -> int:
         if self._lowered.program.states:
             return 1
-        values = sum(view.size for view in self._lowered.tensors.values())
         wanted = min(VALUES_PER_LAYER * len(self._examiners), MOST_VALUES_PER_BATCH)
-        return min(max(wanted // max(values, 1), 1), MOST_STIMULI_PER_BATCH)
+        return min(max(wanted // self._values, 1), MOST_STIMULI_PER_BATCH)
 
     def run(self, stimuli: Stimuli, progress: Callable[[int], object]) -> Emulation:
         size, worker = self.batch_size, ThreadPoolExecutor(1)
@@ -77,8 +77,11 @@ class Session:
         try:
             with tf.device("/CPU:0"), np.errstate(all="ignore"):
                 # The next batch is started first, so that TensorFlow never waits for work.
-                for (batch, emulated), _ in pairwise(chain(started, [None])):
-                    progress(self._examine(batch, emulated))
+                due = next(started)
+                for following in started:
+                    progress(self._examine(*due))
+                    due = following
+                progress(self._examine(*due))
         finally:
             worker.shutdown(cancel_futures=True)
         return Emulation(
@@ -97,7 +100,8 @@ class Session:
             tensor.index: np.asarray(values, tensor.dtype)
             for tensor, values in zip(self._model.inputs, inputs, strict=True)
         }
-        batch = Batch(first, fed | _outputs(self._opened, inputs), {}, dict(fed), *self._states)
+        is_early = first * self._values < VALUES_REPLAYED_WHOLE
+        batch = Batch(first, is_early, fed | _outputs(self._opened, inputs), {}, dict(fed), *self._states)
         return batch, worker.map(lambda examiner: examiner.emulate(batch), self._examiners.values())
 
     def _examine(self, batch: Batch, emulated: _Floats) -> int:

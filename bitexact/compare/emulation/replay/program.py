@@ -1,9 +1,10 @@
 """Runs a program a layer at a time, as it is written: none of a back end's kernels, and no rewriting."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache, partial
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -19,6 +20,9 @@ from bitexact.views import Buffer, View
 
 TILE = 1 << 17  # values at a time: steps run in the cache, and seldom hand the GIL to TensorFlow
 ROW = 1 << 11  # and NumPy's innermost loop is long, however few the channels
+
+# From stimuli and places in them to the sums there: exact, and as the registers hold them.
+SumsAt = Callable[[Array, Array], Sequence[Any]]
 
 
 class Replay:
@@ -36,8 +40,8 @@ class Replay:
         self._states = [np.asarray(state.initial) for state in program.states]
         self._held: dict[Buffer, Array] = {}
         self._done = self._stimuli = 0
-        self.latest: list[Primitive] = []  # what the last `advance` ran
-        self.sums: dict[Buffer, tuple[Array, Array]] = {}  # of those: exact, and as the registers hold them
+        self.latest: list[Primitive] = []  # those that the last `move_to` passed
+        self.sums: dict[Buffer, SumsAt] = {}  # of those
 
     def start(self, inputs: Sequence[Array]) -> None:
         self._held, self._done, self._stimuli = {}, 0, len(inputs[0])
@@ -46,18 +50,34 @@ class Replay:
         for state, values in zip(self._program.states, self._states, strict=True):
             self.write(state.before, values)
 
-    def advance(self, views: Sequence[View]) -> list[Array]:
-        """Runs as far as those views need, and reads them."""
+    def move_to(self, views: Sequence[View]) -> None:
+        """Takes up the primitives that those views still need. `run` or `assume` must follow."""
         stop = max([self._done, *(self._last_writers.get(view.buffer, -1) + 1 for view in views)])
         self.latest, self._done, self.sums = self._primitives[self._done : stop], stop, {}
+
+    def run(self, views: Sequence[View]) -> list[Array]:
         for primitive in self.latest:
             self.write(primitive.output, self._run(primitive))
         return [self.read(view) for view in views]
 
+    def is_at_plain_sum(self, view: View) -> bool:
+        """Whether one convolution alone makes that view, in its order, from sums that cannot overflow."""
+        match self.latest:
+            case [Convolution(summation=None, output=made)] if made.buffer is view.buffer:
+                return all(one.is_dense and one.size == view.buffer.size for one in (made, view))
+        return False
+
+    def assume(self, values: Array, sums: SumsAt) -> None:
+        """Takes these as the results of that convolution, and does not run it."""
+        (convolution,) = self.latest
+        assert isinstance(convolution, Convolution)
+        self.write(convolution.output, values.reshape(-1, *convolution.output.shape))
+        self.sums[convolution.accumulators.buffer] = sums
+
     def finish(self) -> None:
-        self._states = [
-            values[0].copy() for values in self.advance([state.after for state in self._program.states])
-        ]
+        after = [state.after for state in self._program.states]
+        self.move_to(after)
+        self._states = [values[0].copy() for values in self.run(after)]
 
     def adopt(self, view: View, values: Array) -> None:
         """Puts other values in a result's place, so that the next layer starts from those."""
@@ -124,7 +144,9 @@ class Replay:
         images, weights = self._for_each(convolution.input), self.read(convolution.weights)
         exact = self._sums[convolution].exact(images, weights)
         held = self._sums[convolution].held(images, weights, exact)
-        self.sums[convolution.accumulators.buffer] = exact, held
+        self.sums[convolution.accumulators.buffer] = lambda stimuli, places: [
+            sums.reshape(len(sums), -1)[stimuli, places].astype(np.int64) for sums in (exact, held)
+        ]
         if convolution.result is convolution.accumulator:
             return held
 

@@ -70,10 +70,7 @@ class Unrounder:
             elif step.view is None:
                 known[step] = Unrounded.exactly(places, varies=False)
             elif isinstance(writer, Convolution):
-                exact, held = (
-                    sums.reshape(len(sums), -1)[stimuli, places].astype(np.int64)
-                    for sums in self._replay.sums[writer.accumulators.buffer]
-                )
+                exact, held = self._replay.sums[writer.accumulators.buffer](stimuli, places)
                 known[step] = Unrounded(held, exact.astype(np.float64), overflowed=held != exact)
             else:
                 known[step] = self._load(step.view, writer.output.shape, stimuli, places)
