@@ -6,7 +6,7 @@ TensorFlow's import is in none of the times.
 """
 
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from importlib.util import find_spec
 
 import pytest
@@ -22,6 +22,12 @@ STIMULI = {
     "mobilenet_v2_int8": 20,
 }
 ROUNDS = 3
+
+
+def at_once(_, function, *arguments):
+    future = Future()
+    future.set_result(function(*arguments))
+    return future
 
 
 @pytest.mark.parametrize("name", STIMULI)
@@ -50,7 +56,7 @@ def test_emulate_against_tensorflow_alone(name, corpus, note, monkeypatch):
         as_it_runs = whole()
         with monkeypatch.context() as patched:
             patched.setattr(FloatLayer, "run", timed)
-            patched.setattr(ThreadPoolExecutor, "map", lambda _, function, items: map(function, items))
+            patched.setattr(ThreadPoolExecutor, "submit", at_once)
             on_one_thread = whole()
         return sum(in_tensorflow), as_it_runs, on_one_thread
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from bitexact.views import Buffer
 
 ALIGNMENT = 64
@@ -38,3 +40,8 @@ def _first_gap(live: Sequence[tuple[int, int, int]], size: int) -> int:
             break
         start = block_end
     return start
+
+
+def keep_freed_memory() -> None:
+    """Once it has freed a block this large, glibc hands each batch the last one's memory, not new pages."""
+    np.empty(31 << 20, np.uint8)

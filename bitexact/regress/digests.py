@@ -11,6 +11,7 @@ from dataclasses import replace
 import numpy as np
 from xxhash import xxh3_64, xxh3_64_hexdigest
 
+from bitexact.backends.arena import keep_freed_memory
 from bitexact.errors import InputError, allocating
 from bitexact.graph import Array
 from bitexact.lowering import Lowered
@@ -66,8 +67,7 @@ class Digester(Simulator):
             super().__init__(model, target, backend, threads, until, None)
         size = sum(math.prod(shape) * dtype.itemsize for shape, dtype in self._kinds)
         self._batch = max(BATCH_BYTES[backend] // max(size, 1), 1) * threads
-        # Once it has freed a block this large, glibc hands each batch the last one's memory, not new pages.
-        np.empty(16 << 20, np.uint8)
+        keep_freed_memory()
 
     def _lower(self, until: int) -> Lowered:
         lowered, views = super()._lower(until), []

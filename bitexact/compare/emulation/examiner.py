@@ -32,7 +32,7 @@ class Batch:
     first: int
     is_early: bool  # then the replay checks every value
     integer: Mapping[int, Array]  # from a program that gives out every tensor
-    plain: dict[int, Array]  # the model's outputs, as a plain run gives them
+    plain: dict[int, Array]  # the model's outputs, as a plain run gives them, if it is early
     drifted: dict[int, Any]  # TensorFlow's, end to end
     isolated_states: States
     drifted_states: States
@@ -82,7 +82,7 @@ class Examiner:
         if self._float_layer is None:
             return None
         try:
-            with tf.device("/CPU:0"):
+            with tf.device("/CPU:0"), np.errstate(all="ignore"):
                 alone = self._float_layer.run(batch.integer, batch.isolated_states)
                 drifted = self._float_layer.run(batch.drifted, batch.drifted_states)
         except tf.errors.ResourceExhaustedError as error:
@@ -147,7 +147,7 @@ class Examiner:
         ):
             return None
         tensor = self._record.outputs[0]
-        if tensor.index in batch.plain or self.report.unexplained:
+        if self.report.unexplained:
             return None
         integer = batch.integer[tensor.index]
         emulated = np.broadcast_to(floats.alone[0], integer.shape)

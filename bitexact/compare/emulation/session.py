@@ -1,12 +1,14 @@
 """Runs the kernels, the replay and TensorFlow side by side."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
+from bitexact.backends.arena import keep_freed_memory
 from bitexact.compare.emulation.examiner import Batch, Emulated, Examiner
 from bitexact.compare.emulation.floats import States
 from bitexact.compare.emulation.replay import Replay
@@ -24,8 +26,6 @@ VALUES_PER_LAYER = 1 << 20  # of a batch, on average: enough to dwarf the cost o
 MOST_VALUES_PER_BATCH = 1 << 25
 MOST_STIMULI_PER_BATCH = 4096
 VALUES_REPLAYED_WHOLE = 1 << 23
-
-_Floats = Iterator[Emulated | None]  # for each layer, as TensorFlow finishes it
 
 
 class Session:
@@ -72,16 +72,22 @@ class Session:
         return min(max(wanted // self._values, 1), MOST_STIMULI_PER_BATCH)
 
     def run(self, stimuli: Stimuli, progress: Callable[[int], object]) -> Emulation:
-        size, worker = self.batch_size, ThreadPoolExecutor(1)
-        started = (self._start(at * size, inputs, worker) for at, inputs in enumerate(stimuli.batches(size)))
+        """TensorFlow runs here, where its large arrays come cheapest, and all else on a thread behind it."""
+        size, worker = self.batch_size, ThreadPoolExecutor(1, initializer=partial(np.seterr, all="ignore"))
+        loading = (worker.submit(self._load, stimuli, first) for first in range(0, len(stimuli), size))
+        keep_freed_memory()
         try:
-            with tf.device("/CPU:0"), np.errstate(all="ignore"):
-                # The next batch is started first, so that TensorFlow never waits for work.
-                due = next(started)
-                for following in started:
-                    progress(self._examine(*due))
-                    due = following
-                progress(self._examine(*due))
+            loaded, earlier = next(loading, None), list[Future[None]]()
+            while loaded:
+                batch, loaded = loaded.result(), next(loading, None)
+                tasks = [worker.submit(self._begin, batch)]
+                for index, examiner in self._examiners.items():
+                    tasks.append(worker.submit(self._examine, batch, index, examiner.emulate(batch)))
+                tasks.append(worker.submit(self._end, batch))
+                for task in earlier if loaded else [*earlier, *tasks]:
+                    task.result()
+                earlier = tasks
+                progress(min(size, len(stimuli) - batch.first))
         finally:
             worker.shutdown(cancel_futures=True)
         return Emulation(
@@ -95,27 +101,33 @@ class Session:
             list(self._top_1.values()),
         )
 
-    def _start(self, first: int, inputs: Sequence[Array], worker: Executor) -> tuple[Batch, _Floats]:
+    def _load(self, stimuli: Stimuli, first: int) -> Batch:
+        inputs = stimuli.take(first, min(first + self.batch_size, len(stimuli)))
         fed = {
             tensor.index: np.asarray(values, tensor.dtype)
             for tensor, values in zip(self._model.inputs, inputs, strict=True)
         }
         is_early = first * self._values < VALUES_REPLAYED_WHOLE
-        batch = Batch(first, is_early, fed | _outputs(self._opened, inputs), {}, dict(fed), *self._states)
-        return batch, worker.map(lambda examiner: examiner.emulate(batch), self._examiners.values())
+        return Batch(first, is_early, fed | _outputs(self._opened, inputs), {}, dict(fed), *self._states)
 
-    def _examine(self, batch: Batch, emulated: _Floats) -> int:
-        inputs, plain = [batch.integer[tensor.index] for tensor in self._model.inputs], batch.plain
-        plain.update(_outputs(self._plain, inputs))
+    def _begin(self, batch: Batch) -> None:
+        inputs = [batch.integer[tensor.index] for tensor in self._model.inputs]
+        if batch.is_early:
+            batch.plain.update(_outputs(self._plain, inputs))
         self._replay.start(inputs)
-        for (index, examiner), floats in zip(self._examiners.items(), emulated, strict=True):
-            views = [self._lowered.tensors[tensor.index] for tensor in self._lowered.layers[index].outputs]
-            examiner.examine(batch, floats, self._replay, views)
-        self._replay.finish()
+
+    def _examine(self, batch: Batch, index: int, floats: Emulated | None) -> None:
+        views = [self._lowered.tensors[tensor.index] for tensor in self._lowered.layers[index].outputs]
+        with tf.device("/CPU:0"):
+            self._examiners[index].examine(batch, floats, self._replay, views)
+
+    def _end(self, batch: Batch) -> None:
+        with tf.device("/CPU:0"):
+            self._replay.finish()
         for index, top_1 in self._top_1.items():
-            changed = plain[index].argmax(-1) != np.asarray(batch.drifted.get(index, plain[index])).argmax(-1)
+            scores = batch.integer[index]
+            changed = scores.argmax(-1) != np.asarray(batch.drifted.get(index, scores)).argmax(-1)
             top_1.rows, top_1.changed = top_1.rows + changed.size, top_1.changed + int(changed.sum())
-        return len(inputs[0])
 
 
 def _outputs(simulator: Simulator, inputs: Sequence[Array]) -> dict[int, Array]:
