@@ -17,12 +17,11 @@ from bitexact.compare.emulation.report import Cause, Example, LayerEmulation
 from bitexact.compare.emulation.runtime import tf
 from bitexact.graph import Array, Operator, Tensor
 from bitexact.program import Layer
+from bitexact.steps import type_range
 from bitexact.target import Target
 from bitexact.target.schema import Settings
 from bitexact.target.target import LayerFacts
 from bitexact.views import View
-
-SQUARES_AT_A_TIME = 1 << 15  # of bytes, whose sum then fits 32 bits
 
 
 @dataclass(frozen=True)
@@ -218,14 +217,12 @@ def _power(codes: Array, tensor: Tensor) -> float:
     if tensor.dtype.kind == "f":
         return float(np.square(codes[np.isfinite(codes)], dtype=np.float64).sum())
     zero_points = coding(tensor, "float64")[1]
-    if codes.itemsize > 1 or zero_points.ndim:
+    low, high = type_range(codes.dtype)
+    if codes.itemsize > 1 or zero_points.ndim or not low <= zero_points <= high:
         return float(np.square(codes - zero_points).sum())
-    flat, total = codes.ravel(), 0.0
-    for first in range(0, flat.size, SQUARES_AT_A_TIME):
-        part = flat[first : first + SQUARES_AT_A_TIME].astype(np.int32)
-        part -= int(zero_points)
-        total += int(np.einsum("i,i", part, part))
-    return total
+    # A byte's distance from a zero point among the codes has a square of 16 bits.
+    centred = np.subtract(codes, int(zero_points), dtype=np.int16).view(np.uint16)
+    return float(np.square(centred, out=centred).sum(dtype=np.uint64))
 
 
 def _settings(operator: Operator, record: Layer, target: Target) -> Settings:

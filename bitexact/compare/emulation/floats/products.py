@@ -22,7 +22,7 @@ from bitexact.compare.emulation.windows import convolve, filters_for, taps
 from bitexact.graph import Array
 from bitexact.program import Window
 
-PRODUCTS_AT_A_TIME = 1 << 16
+PRODUCTS_AT_A_TIME = 1 << 18
 
 # Takes the codes of both inputs, and gives a function from outputs to both factors' codes, and channels.
 Factors = Callable[[Array, Array], Callable[[Array, Array], tuple[Array, Array, Array]]]
