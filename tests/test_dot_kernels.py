@@ -90,6 +90,13 @@ def test_winograd_stops_where_an_operand_or_a_sum_would_not_fit(kernels, path, w
     assert (kernels[-1].code == c.BX_SUM_WINOGRAD) == (by_patches and has_winograd(path))
 
 
+@pytest.mark.parametrize("channels", [1, 16, 31, 40, 64, 65])
+def test_bare_sums_in_blocks_of_every_shape(kernels, channels):
+    rng = np.random.default_rng(channels)
+    a, b = (rng.integers(-128, 128, shape, np.int8) for shape in ((11, 5), (5, channels)))
+    assert_same_values(ops.matmul(a, b), a.astype(np.int64) @ b, "the sums")
+
+
 def test_winograd_wraps_a_narrow_accumulator(kernels, path):
     rng = np.random.default_rng(0)
     image, filters = (rng.choice(np.int8([-128, 127]), shape) for shape in ((1, 9, 8, 16), (3, 3, 3, 16)))

@@ -15,6 +15,8 @@ import tflite
 
 import bitexact as bx
 from tests.support.commands import MODEL, assert_refused, bitexact
+from tests.support.live_draw import LiveDraw
+from tests.support.live_products import lstm_operator
 from tests.support.model_builder import Graph, Operator, Tensor, constant, int32_constant
 from tests.test_check import SAMPLE
 
@@ -113,6 +115,14 @@ def test_huge_strides_of_a_transposed_convolution_need_no_memory():
     model = bx.load(Graph([Operator("TRANSPOSE_CONV", operands, [codes(1, 1, 1, 1)], options)]).to_bytes())
     with in_little_memory():
         assert model.compile().run(np.int8([[[[5]]]]))[0].item() == 15
+
+
+def test_a_refused_layer_allocates_no_state():
+    operator = lstm_operator(LiveDraw(0))
+    source, operator.options["time_major"] = operator.inputs[0], False
+    source.shape, operator.inputs[5] = (2**22, 1, source.shape[2]), constant(np.int8([[1]]), 1.0)
+    Path("big.tflite").write_bytes(Graph([operator]).to_bytes())
+    refused(["inspect", "big.tflite"], "LSTM", "[1, 1]")
 
 
 def npy_with_header(header):

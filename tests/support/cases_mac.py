@@ -85,6 +85,8 @@ def large_layers(draw: Draw):
         yield _case(draw, "DEPTHWISE_CONV_2D", *shapes, options | {"depth_multiplier": 1}, *next(variants))
     for channels in (48 * 16 + 7, 49 * 16):  # one pixel, and more strips than a tile has rows
         yield _case(draw, "FULLY_CONNECTED", (1, 9), (channels, 9), {}, *next(variants))
+    for channels in (15, 16, 17, 32, 33, 48, 63, 64, 113):  # each width of a block, and each height
+        yield _case(draw, "FULLY_CONNECTED", (11, 5), (channels, 5), {}, *next(variants))
 
 
 def _variants(repeats):
