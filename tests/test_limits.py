@@ -122,7 +122,7 @@ def test_a_refused_layer_allocates_no_state():
     source, operator.options["time_major"] = operator.inputs[0], False
     source.shape, operator.inputs[5] = (2**22, 1, source.shape[2]), constant(np.int8([[1]]), 1.0)
     Path("big.tflite").write_bytes(Graph([operator]).to_bytes())
-    refused(["inspect", "big.tflite"], "LSTM", "[1, 1]")
+    refused(["inspect", "big.tflite"], "inputs 5 to 8 need the shape")
 
 
 def npy_with_header(header):
