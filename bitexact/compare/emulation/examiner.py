@@ -120,51 +120,21 @@ class Examiner:
             wrong = differ(integer, right)
             if tensor.index in batch.plain:
                 wrong |= differ(batch.plain[tensor.index], right)
-            emulated = np.broadcast_to(floats.alone[number], integer.shape) if floats else integer
-            places, call = np.flatnonzero(differ(integer, emulated) | wrong), floats.exact if floats else None
-            yield Output(
-                number,
-                tensor,
-                views[number],
-                call,
-                replay,
-                integer,
-                emulated,
-                right,
-                places,
-                wrong.take(places),
-            )
+            yield _output(number, tensor, views[number], integer, right, wrong, floats, replay)
 
     def _at_differences(
         self, batch: Batch, floats: Emulated, replay: Replay, views: Sequence[View]
     ) -> Output | None:
         """Replays only the values that TensorFlow disputes. None if that will not do, or if one is wrong."""
-        if (
-            batch.is_early
-            or self._has_own_steps
-            or not (floats.layer.exact_at and replay.is_at_plain_sum(views[0]))
-        ):
+        is_plain = floats.layer.exact_at and replay.is_at_plain_sum(views[0]) and not self._has_own_steps
+        if batch.is_early or not is_plain or self.report.unexplained:
             return None
         tensor = self._record.outputs[0]
-        if self.report.unexplained:
-            return None
         integer = batch.integer[tensor.index]
-        emulated = np.broadcast_to(floats.alone[0], integer.shape)
-        places = np.flatnonzero(differ(integer, emulated))
-        output = Output(
-            0,
-            tensor,
-            views[0],
-            floats.exact,
-            replay,
-            integer,
-            emulated,
-            integer,
-            places,
-            np.zeros(places.size, bool),
-        )
+        output = _output(0, tensor, views[0], integer, integer, None, floats, replay)
         replay.assume(integer, lambda stimuli, places: (output.evidence.accumulators,) * 2)
-        return None if places.size and (output.unrounded.actual != output.of(integer)).any() else output
+        is_wrong = output.places.size and (output.unrounded.actual != output.of(integer)).any()
+        return None if is_wrong else output
 
     def _explain(self, batch: Batch, output: Output) -> None:
         found = np.full(output.places.shape, CAUSES.index(Cause.UNEXPLAINED))
@@ -190,6 +160,23 @@ class Examiner:
             departure = Cause.OWN_STEPS if self._has_own_steps else Cause.UNEXPLAINED
         unround = (lambda: output.unrounded) if layer.rescales else None
         return causes.integer_causes(output.evidence, self._record, departure, unround)
+
+
+def _output(
+    number: int,
+    tensor: Tensor,
+    view: View,
+    integer: Array,
+    replayed: Array,
+    wrong: Array | None,
+    floats: Emulated | None,
+    replay: Replay,
+) -> Output:
+    emulated = np.broadcast_to(floats.alone[number], integer.shape) if floats else integer
+    unlike, call = differ(integer, emulated), floats.exact if floats else None
+    places = np.flatnonzero(unlike if wrong is None else unlike | wrong)
+    flags = np.zeros(places.size, bool) if wrong is None else wrong.take(places)
+    return Output(number, tensor, view, call, replay, integer, emulated, replayed, places, flags)
 
 
 def _example(batch: Batch, output: Output, at: int) -> Example:
