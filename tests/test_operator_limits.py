@@ -141,6 +141,11 @@ def test_empty_tensors_work(operator):
     assert sim.run(np.zeros(sim.inputs[0].shape, sim.inputs[0].dtype))[0].shape == (0, 3)
 
 
+def test_an_empty_batch_against_several_matrices():
+    sim = compiled(layer("BATCH_MATMUL", [codes((0, 1, 4, 3)), constant(np.ones((2, 3, 5), np.int8), 1.0)]))
+    assert sim.run(np.zeros((0, 1, 4, 3), np.int8))[0].shape == (0, 2, 4, 5)
+
+
 def test_an_int16_softmax_whose_sum_passes_31_bits_holds_the_sum_there():
     source = codes((1, 70_000), "int16", 2**-12)
     sim = compiled(layer("SOFTMAX", [source], codes((), "int16", 2**-15), beta=1.0))

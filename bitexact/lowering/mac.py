@@ -92,7 +92,10 @@ def batch_matmul(layer: LayerBuilder) -> None:
     if columns.shape[-1] != depth:
         raise mismatch(left, right)
     images = math.prod(batches)
-    if math.prod(columns.shape[:-2]) > 1:
+    if not images:  # any one matrix will do
+        for axis in range(len(columns.shape) - 2):
+            columns = columns.slice(axis, range(1))
+    elif math.prod(columns.shape[:-2]) > 1:
         columns = columns.broadcast_to((*batches, channels, depth))
     image = layer.dense(rows.broadcast_to((*batches, count, depth))).reshape((images, count, 1, depth))
     filters = layer.dense(columns).reshape((math.prod(columns.shape[:-2]), channels, 1, 1, depth))
