@@ -35,3 +35,9 @@ def command(*arguments):
 
 def best_milliseconds(work, rounds=10):
     return 1e3 * min(timeit.repeat(work, number=1, repeat=rounds))
+
+
+def best_in_turns(works, rounds):
+    """Each one's best milliseconds. Taking turns, they share whatever else slows the machine."""
+    turns = [[best_milliseconds(work, 1) for work in works] for _ in range(rounds)]
+    return list(map(min, zip(*turns, strict=True)))

@@ -1,11 +1,9 @@
 """Large layers on one thread, as a share of what the core's dot-product instruction can do alone."""
 
-import time
-import timeit
-
 import numpy as np
 import pytest
 
+from benches.support import best_in_turns
 from bitexact import ops
 from bitexact.backends.cpu import _kernels as c
 
@@ -24,10 +22,6 @@ LAYERS = {
 ROUNDS = 200_000
 
 
-def rate(products, work):
-    return products / min(timeit.repeat(work, timer=time.thread_time, number=1, repeat=20)) / 1e9
-
-
 @pytest.mark.parametrize("name", LAYERS)
 def test_share_of_the_ceiling(note, name):
     *shapes, stride = LAYERS[name]
@@ -38,5 +32,6 @@ def test_share_of_the_ceiling(note, name):
     def multiply():
         return c.multiply_in_registers(sim.cpu_path, ROUNDS)
 
-    note(TABLE, name, "ceiling", rate(multiply(), multiply))
-    note(TABLE, name, "bitexact", rate(products, lambda: sim.run(image)))
+    ceiling, own = best_in_turns([multiply, lambda: sim.run(image)], 100)
+    note(TABLE, name, "ceiling", multiply() / ceiling / 1e6)
+    note(TABLE, name, "bitexact", products / own / 1e6)

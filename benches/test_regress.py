@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,13 +10,12 @@ import pytest
 import tomli_w
 
 import bitexact as bx
+from benches.support import best_in_turns
 from bitexact.regress.executors import core_count
 from bitexact.regress.run import run_suite
 from tests.support.requirements import require
 
 COUNT = 10_000
-
-pytestmark = pytest.mark.benchmark(max_time=3, min_rounds=5)
 
 
 @pytest.fixture
@@ -39,24 +39,31 @@ def checking(suite, jobs):
     return check
 
 
-@pytest.mark.parametrize("contender", ["regress", "run_many"])
-def test_beside_run_many(race, kws, tmp_path, contender):
+def stimuli_of(folder, model, source, count):
+    """A case's setting for so many: drawn by the suite, or saved in a file."""
+    if source == "random":
+        return {"random": count}
+    save = np.save if source == "npy" else np.savez
+    save(folder / f"clips.{source}", *bx.Stimuli.random(bx.load(model), count).take(0, count))
+    return {"input": f"clips.{source}"}
+
+
+@pytest.mark.parametrize("source", ["random", "npy"])
+def test_beside_run_many(note, kws, tmp_path, source):
     """The ratio is the suite's share of the speed of `run_many`, whose set-up is not timed."""
-    if contender == "regress":
-        work = checking(suite_with_golden(tmp_path, kws, random=COUNT), 1)
-    else:
-        model = bx.load(kws)
-        sim, stimuli = model.compile(), bx.Stimuli.random(model, COUNT).take(0, COUNT)
-        work = lambda: sim.run_many(*stimuli)  # noqa: E731
-    race("A suite, one core", f"{COUNT:,} of mlperf_kws", contender, work)
+    suite, model = suite_with_golden(tmp_path, kws, **stimuli_of(tmp_path, kws, source, COUNT)), bx.load(kws)
+    run_many = partial(model.compile().run_many, *bx.Stimuli.random(model, COUNT).take(0, COUNT))
+    times = best_in_turns([checking(suite, 1), run_many], 12)
+    for contender, best in zip(["regress", "run_many"], times, strict=True):
+        note("A suite, one core (best time, ms)", f"{COUNT:,} of mlperf_kws, {source}", contender, best)
 
 
-@pytest.mark.parametrize("jobs", [2, 1])
-@pytest.mark.parametrize("count", [COUNT, 5 * COUNT])
-def test_workers(race, kws, tmp_path, count, jobs):
+@pytest.mark.parametrize("count", [COUNT, 10 * COUNT])
+def test_workers(note, kws, tmp_path, count):
     require(core_count() >= 2, "two cores")
-    work = checking(suite_with_golden(tmp_path, kws, random=count), jobs)
-    race("One case on local cores", f"{count:,} of mlperf_kws", f"--jobs {jobs}", work)
+    suite = suite_with_golden(tmp_path, kws, random=count)
+    for jobs, best in zip((2, 1), best_in_turns([checking(suite, 2), checking(suite, 1)], 6), strict=True):
+        note("One case on local cores (best time, ms)", f"{count:,} of mlperf_kws", f"--jobs {jobs}", best)
 
 
 PEAK_MEMORY = """
@@ -71,11 +78,6 @@ print(re.search(r"VmHWM:\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text
 @pytest.mark.parametrize("count", [1000, 100_000])
 @pytest.mark.parametrize("source", ["random", "npy", "npz"])
 def test_peak_memory(note, kws, tmp_path, source, count):
-    stimuli = {"random": count}
-    if source != "random":
-        stimuli = {"input": f"clips.{source}"}
-        save = np.save if source == "npy" else np.savez
-        save(tmp_path / stimuli["input"], *bx.Stimuli.random(bx.load(kws), count).take(0, count))
-    suite = suite_with_golden(tmp_path, kws, **stimuli)
+    suite = suite_with_golden(tmp_path, kws, **stimuli_of(tmp_path, kws, source, count))
     peak = subprocess.check_output([sys.executable, "-c", PEAK_MEMORY, suite])
     note("A suite's peak memory (MB)", source, f"{count:,} stimuli", int(peak) * 1024 / 1e6)

@@ -43,6 +43,10 @@ BX_INLINE void store_block_bytes(char *to, block_vecs scaled, const direct_finis
         for (int part = 0; part < 4; part++)
             four[part] = scaled[bx_minimum(first + part / vecs % group, rows - 1)][part % vecs];
         const vec bytes = limited_bytes(four, &out->limits);
+        if (group > 1 && first + group <= rows && out->pitch == size && out->channels == size) {
+            store_vec(to + first * size, bytes); /* its rows are neighbours */
+            continue;
+        }
         BX_UNROLL
         for (int row = 0; row < group; row++)
             if (first + row < rows)

@@ -103,7 +103,7 @@ class Staging:
             "staged_channels": self.channels,
             "staged_item_size": self.item_size,
             "staged_span": max(rows) + 1 if rows else self.span[0],
-            "staged_row_step": math.gcd(window.stride[0], *rows) if rows else 1,
+            "staged_row_step": math.gcd(window.stride[0], *(rows or range(self.span[0])[:2])),
             "interleave_pitch": window.dilation[0] if self.interleaved else 0,
         }
 
