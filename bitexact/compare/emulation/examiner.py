@@ -41,7 +41,6 @@ class Batch:
 class Emulated:
     """A layer's outputs from TensorFlow."""
 
-    layer: FloatLayer
     alone: list[Any]
     drifted: list[Any]
     exact: Call  # for the values alone, in float64
@@ -91,9 +90,7 @@ class Examiner:
             self._float_layer, self.report.not_emulated = None, f"TensorFlow refuses it: {said}"
             return None
         batch.drifted.update(zip(indices, drifted, strict=True))
-        return Emulated(
-            self._float_layer, alone, drifted, Call(self._float_layer, batch.integer, before, "float64")
-        )
+        return Emulated(alone, drifted, Call(self._float_layer, batch.integer, before, "float64"))
 
     def examine(self, batch: Batch, floats: Emulated | None, replay: Replay, views: Sequence[View]) -> None:
         replay.move_to(views)
@@ -101,7 +98,7 @@ class Examiner:
         for output in [shortcut] if shortcut else self._at_every_value(batch, floats, replay, views):
             integer = output.integer
             if floats:
-                signal, size = _power(integer, floats.layer.outputs[output.number]), integer.size
+                signal, size = _power(integer, floats.exact.layer.outputs[output.number]), integer.size
                 self.report.isolated.add(size, signal, output.of(integer), output.of(output.emulated))
                 drifted = np.broadcast_to(floats.drifted[output.number], integer.shape)
                 self.report.end_to_end.add(size, signal, integer, drifted)
@@ -126,7 +123,9 @@ class Examiner:
         self, batch: Batch, floats: Emulated, replay: Replay, views: Sequence[View]
     ) -> Output | None:
         """Replays only the values that TensorFlow disputes. None if that will not do, or if one is wrong."""
-        is_plain = floats.layer.exact_at and replay.is_at_plain_sum(views[0]) and not self._has_own_steps
+        is_plain = (
+            floats.exact.layer.exact_at and replay.is_at_plain_sum(views[0]) and not self._has_own_steps
+        )
         if batch.is_early or not is_plain or self.report.unexplained:
             return None
         tensor = self._record.outputs[0]

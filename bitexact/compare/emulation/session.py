@@ -74,7 +74,7 @@ class Session:
     def run(self, stimuli: Stimuli, progress: Callable[[int], object]) -> Emulation:
         """TensorFlow runs here, where its large arrays come cheapest, and all else on a thread behind it."""
         size, worker = self.batch_size, ThreadPoolExecutor(1, initializer=partial(np.seterr, all="ignore"))
-        loading = (worker.submit(self._load, stimuli, first) for first in range(0, len(stimuli), size))
+        loading = (worker.submit(self._load, at * size, one) for at, one in enumerate(stimuli.batches(size)))
         keep_freed_memory()
         try:
             loaded, earlier = next(loading, None), list[Future[None]]()
@@ -101,8 +101,7 @@ class Session:
             list(self._top_1.values()),
         )
 
-    def _load(self, stimuli: Stimuli, first: int) -> Batch:
-        inputs = stimuli.take(first, min(first + self.batch_size, len(stimuli)))
+    def _load(self, first: int, inputs: Sequence[Array]) -> Batch:
         fed = {
             tensor.index: np.asarray(values, tensor.dtype)
             for tensor, values in zip(self._model.inputs, inputs, strict=True)
